@@ -1,0 +1,208 @@
+//! The crate's error types.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// The result of an operation that fails with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A failure of the cache or one of its parts.
+///
+/// The message names the operation and the path or server. It never holds a key, a value or a
+/// password. Clones are cheap.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+struct Details {
+    kind: ErrorKind,
+    outcome: Outcome,
+    message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// What kind of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is invalid, or two settings conflict.
+    Config,
+    /// A key, value, tag or expiry is invalid or past a limit.
+    InvalidInput,
+    /// The operating system or the server refused access, or a directory is not safe to use.
+    PermissionDenied,
+    /// A file operation failed.
+    Io,
+    /// Stored or received bytes are not what was written.
+    Damaged,
+    /// The data is in a format that this release does not read.
+    UnsupportedFormat,
+    /// A value could not be encoded or decoded.
+    Codec,
+    /// A deadline passed.
+    Timeout,
+    /// A loader asked for the key that it is loading.
+    Reentrant,
+    /// Another call's loader failed a moment ago, and the cache shares failures.
+    LoadFailed,
+    /// The store or server cannot be reached at present.
+    Unavailable,
+    /// The server answered with an error.
+    Server,
+    /// The server's answer broke the protocol or one of its limits.
+    Protocol,
+    /// A failure of a store, locker or backplane from outside this crate.
+    Other,
+}
+
+/// Whether a write that failed may have taken effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Nothing was changed: the request was not sent, or it was refused.
+    NotApplied,
+    /// The write may have happened, or may still happen.
+    Uncertain,
+}
+
+impl Error {
+    /// Makes an error, for use in your own [`Store`](crate::Store), [`Locker`](crate::Locker) or
+    /// [`Backplane`](crate::Backplane). Its outcome is [`Outcome::Uncertain`].
+    pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = cause.into();
+        Self(Arc::new(Details {
+            kind: ErrorKind::Other,
+            outcome: Outcome::Uncertain,
+            message: cause.to_string(),
+            source: Some(cause.into()),
+        }))
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the operation may have changed something although it failed.
+    pub fn outcome(&self) -> Outcome {
+        self.0.outcome
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            outcome: Outcome::NotApplied,
+            message: message.into(),
+            source: None,
+        }))
+    }
+
+    pub(crate) fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn newer_format(what: &str, version: impl fmt::Display) -> Self {
+        let message =
+            format!("the {what} has format version {version}, which needs a newer hostcache");
+        Self::new(ErrorKind::UnsupportedFormat, message)
+    }
+
+    #[cold]
+    pub(crate) fn io(operation: &str, path: &Path, cause: io::Error) -> Self {
+        let kind = match cause.kind() {
+            io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
+            io::ErrorKind::InvalidData => ErrorKind::Damaged,
+            io::ErrorKind::TimedOut => ErrorKind::Timeout,
+            _ => ErrorKind::Io,
+        };
+        Self::new(kind, format!("cannot {operation} {}: {cause}", path.display())).caused_by(cause)
+    }
+
+    pub(crate) fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(cause.into().into());
+        self
+    }
+
+    /// Puts `place` before the message.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message = format!("{place}: {}", details.message);
+        self
+    }
+
+    /// Marks a write that may have taken effect, and says so in the message.
+    pub(crate) fn uncertain(mut self) -> Self {
+        if self.0.outcome != Outcome::Uncertain {
+            let details = Arc::make_mut(&mut self.0);
+            details.outcome = Outcome::Uncertain;
+            details.message.push_str(" (the outcome is uncertain)");
+        }
+        self
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self::other(cause)
+    }
+}
+
+/// Why a call that takes a loader gave no value.
+#[derive(Clone, Debug)]
+pub enum LoadError<E> {
+    /// This call ran the loader, and the loader returned this error.
+    Loader(E),
+    /// The cache or store failed.
+    Cache(Error),
+}
+
+impl<E: fmt::Display> fmt::Display for LoadError<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loader(error) => error.fmt(f),
+            Self::Cache(error) => error.fmt(f),
+        }
+    }
+}
+
+// The bound is not `E: Error`, because neither `anyhow::Error` nor `Box<dyn Error>` is one.
+impl<E: fmt::Debug + fmt::Display> std::error::Error for LoadError<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Loader(_) => None,
+            Self::Cache(error) => error.source(),
+        }
+    }
+}
+
+impl<E> From<Error> for LoadError<E> {
+    fn from(error: Error) -> Self {
+        Self::Cache(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_one_word() {
+        assert_eq!(size_of::<Error>(), size_of::<usize>());
+    }
+}

@@ -1,0 +1,233 @@
+//! Where processes meet.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::folder::{Folder, if_present, is_at};
+use super::names::{escape, is_temporary};
+use crate::process::lock;
+use crate::sys::{self, FileId, FileRole, Handle, Sharing};
+use crate::{Error, ErrorKind, Result};
+
+const LAYOUT_FILE: &str = "layout";
+const LAYOUT_PREFIX: &str = "hostcache directory ";
+const LAYOUT_VERSION: u32 = 1;
+
+/// Who may use a [`Directory`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Only this user. Directories are 0700 and files 0600.
+    Owner,
+    /// The members of a group, given by name or id. Directories are 2770 and files 0660.
+    ///
+    /// Members trust each other: each can read and replace every value.
+    Group(String),
+    /// Every user. Directories are 1777, lock files 0666 and messages 0644.
+    ///
+    /// Such a directory holds keys and locks, never values, because anyone could plant one.
+    Everyone,
+}
+
+/// A directory on a local filesystem, through which processes share caches, locks and messages.
+///
+/// Clones are cheap. If the directory is deleted while in use, it is created again.
+///
+/// ```
+/// use hostcache::{Access, Directory};
+///
+/// # let temp = tempfile::tempdir()?;
+/// # let path = temp.path().join("shop");
+/// let dir = Directory::open(&path, Access::Owner)?;
+/// assert!(dir.path().is_dir());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Directory(Arc<Root>);
+
+struct Root {
+    path: PathBuf,
+    access: Access,
+    sharing: Sharing,
+    opened: Mutex<(Arc<Folder>, FileId)>,
+}
+
+impl Directory {
+    /// Opens this user's private directory for the application `name`.
+    ///
+    /// It is `.cache/hostcache/{name}` in the account's home on Linux, and
+    /// `Library/Caches/hostcache/{name}` on macOS. No environment variable moves it, so a shell,
+    /// cron and a service all reach the same place.
+    ///
+    /// # Errors
+    /// Fails if the account has no home directory, and as [`open`](Self::open) does.
+    pub fn user(name: &str) -> Result<Self> {
+        let base = sys::user_base().map_err(|cause| {
+            Error::config(format!("{cause}; give a path to Directory::open instead"))
+                .caused_by(cause)
+        })?;
+        Self::open(base.join("hostcache").join(escape(name)), Access::Owner)
+    }
+
+    /// Opens the directory that every user shares for the application `name`, with
+    /// [`Access::Everyone`]. It is `/var/tmp/hostcache-{name}`, whatever `TMPDIR` says.
+    ///
+    /// A service with a private temp directory (systemd's `PrivateTmp=` or `DynamicUser=`) sees
+    /// another `/var/tmp` and would silently be alone there. Give it, and its peers, an explicit
+    /// path.
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open).
+    pub fn machine(name: &str) -> Result<Self> {
+        let base = sys::machine_base().map_err(|cause| Error::config(cause.to_string()))?;
+        Self::open(base.join(format!("hostcache-{}", escape(name))), Access::Everyone)
+    }
+
+    /// Opens the directory at `path`, creating it and its parents if need be.
+    ///
+    /// An empty directory of your own is given the permissions that `access` needs. Those of any
+    /// other directory are checked and never changed.
+    ///
+    /// # Errors
+    /// Fails if the directory cannot be created or opened, if its owner, group or mode does not
+    /// fit `access`, if it is a link that another user made, or if a newer release laid it out.
+    pub fn open(path: impl AsRef<Path>, access: Access) -> Result<Self> {
+        let typed = path.as_ref();
+        if typed.starts_with("~") {
+            let typed = typed.display();
+            return Err(Error::config(format!(
+                "the path {typed} starts with ~, which only a shell expands"
+            )));
+        }
+        if typed.as_os_str().is_empty() {
+            return Err(Error::config("the directory's path is empty"));
+        }
+        let failed = |cause| Error::io("open the directory", typed, cause);
+        let sharing = Sharing::resolve(&access)
+            .map_err(|cause| Error::config(format!("Access::Group: {cause}")))?;
+        // Without its trailing slash, which would make the check below look through a link.
+        let absolute: PathBuf = std::path::absolute(typed).map_err(failed)?.components().collect();
+        sharing.check_link(&absolute).map_err(failed)?;
+        create_root(&absolute, sharing)?;
+        let path = sys::canonical(&absolute).map_err(failed)?;
+        // A link may have been planted since the first check.
+        sharing.check_link(&absolute).map_err(failed)?;
+        let opened = Mutex::new(open_root(&path, sharing)?);
+        Ok(Self(Arc::new(Root { path, access, sharing, opened })))
+    }
+
+    /// The directory's absolute path, with links resolved.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Who may use the directory.
+    pub fn access(&self) -> &Access {
+        &self.0.access
+    }
+
+    /// Opens the folder of the part called `name`, creating whatever is missing.
+    pub(crate) fn folder(&self, area: Area, name: &str) -> Result<Folder> {
+        self.root()?.child(area.folder_name())?.child(&escape(name))
+    }
+
+    fn root(&self) -> Result<Arc<Folder>> {
+        let Root { path, sharing, opened, .. } = &*self.0;
+        let mut opened = lock(opened);
+        if !is_at(path, opened.1) {
+            log::warn!("{} was deleted or replaced; opening it again", path.display());
+            create_root(path, *sharing)?;
+            *opened = open_root(path, *sharing)?;
+        }
+        Ok(opened.0.clone())
+    }
+}
+
+impl fmt::Debug for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Directory")
+            .field("path", &self.0.path)
+            .field("access", &self.0.access)
+            .finish()
+    }
+}
+
+/// The top-level folders. Each holds one folder per named part.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Area {
+    Caches,
+    Channels,
+    Locks,
+    Stores,
+}
+
+impl Area {
+    fn folder_name(self) -> &'static str {
+        match self {
+            Self::Caches => "caches",
+            Self::Channels => "channels",
+            Self::Locks => "locks",
+            Self::Stores => "stores",
+        }
+    }
+}
+
+fn create_root(path: &Path, sharing: Sharing) -> Result<()> {
+    let failed = |cause| Error::io("create the directory", path, cause);
+    if if_present(sys::path_id(path)).map_err(failed)?.is_none() {
+        sharing.create_ancestors(path.parent().unwrap_or(path)).map_err(failed)?;
+        Handle::create(path, &sharing).map_err(failed)?;
+    }
+    Ok(())
+}
+
+fn open_root(path: &Path, sharing: Sharing) -> Result<(Arc<Folder>, FileId)> {
+    let failed = |cause| Error::io("use the directory", path, cause);
+    let root =
+        Folder { handle: Handle::open(path).map_err(failed)?, path: path.to_owned(), sharing };
+    let layout = read_layout(&root)?;
+    if layout == Layout::Missing && root.names(8)?.iter().all(|name| is_temporary(name)) {
+        sharing.adopt(&root.handle).map_err(failed)?;
+    }
+    sharing.check(&root.handle).map_err(failed)?;
+    if layout == Layout::Missing {
+        let contents = format!("{LAYOUT_PREFIX}{LAYOUT_VERSION}\n");
+        root.create(LAYOUT_FILE, contents.as_bytes(), FileRole::Data)?;
+    }
+    root.handle.protect_from_cleaners();
+    let id = root.id()?;
+    Ok((Arc::new(root), id))
+}
+
+#[derive(PartialEq)]
+enum Layout {
+    Missing,
+    Usable,
+}
+
+fn read_layout(root: &Folder) -> Result<Layout> {
+    let version = match root.read(LAYOUT_FILE, 256) {
+        Ok(None) => return Ok(Layout::Missing),
+        Ok(Some(bytes)) => {
+            let text = String::from_utf8_lossy(&bytes);
+            text.lines()
+                .next()
+                .and_then(|line| line.strip_prefix(LAYOUT_PREFIX)?.parse::<u32>().ok())
+        }
+        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::PermissionDenied) => {
+            None
+        }
+        Err(error) => return Err(error),
+    };
+    match version {
+        Some(version) if version > LAYOUT_VERSION => {
+            Err(Error::newer_format("directory layout", version).at(root.path.display()))
+        }
+        Some(_) => Ok(Layout::Usable),
+        None => {
+            log::warn!("ignoring {}, which is damaged", root.path.join(LAYOUT_FILE).display());
+            Ok(Layout::Usable)
+        }
+    }
+}

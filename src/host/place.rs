@@ -1,0 +1,98 @@
+//! A part's folder, which is opened again when the directory is wiped or replaced.
+
+use std::sync::{Arc, Mutex};
+
+use super::directory::Area;
+use super::folder::{Folder, is_at};
+use crate::process::lock;
+use crate::sys::FileId;
+use crate::{Directory, Error, ErrorKind, Result};
+
+/// How often an operation starts over because its folder vanished meanwhile.
+const MAX_ATTEMPTS: usize = 8;
+
+/// What a part keeps open in its folder.
+pub(crate) trait Contents: Sized {
+    fn open(folder: Folder) -> Result<Self>;
+
+    /// Whether the directory's path still leads to these files.
+    fn is_current(&self) -> bool;
+}
+
+#[derive(Debug)]
+pub(crate) struct Place<T> {
+    directory: Directory,
+    area: Area,
+    name: String,
+    contents: Mutex<Arc<T>>,
+}
+
+impl<T: Contents> Place<T> {
+    pub(crate) fn open(directory: &Directory, area: Area, name: &str) -> Result<Self> {
+        let contents = Mutex::new(open_contents(directory, area, name)?);
+        Ok(Self { directory: directory.clone(), area, name: name.to_owned(), contents })
+    }
+
+    /// The contents as last opened, which may have been wiped since.
+    pub(crate) fn last_opened(&self) -> Arc<T> {
+        lock(&self.contents).clone()
+    }
+
+    /// The contents that the directory's path leads to now.
+    pub(crate) fn current(&self) -> Result<Arc<T>> {
+        let contents = self.last_opened();
+        if contents.is_current() { Ok(contents) } else { self.reopen() }
+    }
+
+    /// Runs `operation`, and again if the folder turns out to have been wiped or replaced,
+    /// because other processes would not have seen its effect.
+    pub(crate) fn run<R>(&self, mut operation: impl FnMut(&Arc<T>) -> Result<R>) -> Result<R> {
+        let mut contents = self.last_opened();
+        for _ in 0..MAX_ATTEMPTS {
+            let result = operation(&contents);
+            if contents.is_current() {
+                return result;
+            }
+            drop(result);
+            contents = self.reopen()?;
+        }
+        let message = format!("{} keeps being deleted", self.directory.path().display());
+        Err(Error::new(ErrorKind::Io, message).uncertain())
+    }
+
+    fn reopen(&self) -> Result<Arc<T>> {
+        let mut contents = lock(&self.contents);
+        if !contents.is_current() {
+            *contents = open_contents(&self.directory, self.area, &self.name)?;
+        }
+        Ok(contents.clone())
+    }
+}
+
+fn open_contents<T: Contents>(directory: &Directory, area: Area, name: &str) -> Result<Arc<T>> {
+    let mut attempts = 1;
+    loop {
+        match directory.folder(area, name).and_then(T::open) {
+            // A wipe that is still under way deletes folders as they are made.
+            Err(error) if error.kind() == ErrorKind::Io && attempts < MAX_ATTEMPTS => attempts += 1,
+            opened => return opened.map(Arc::new),
+        }
+    }
+}
+
+/// A folder in which nothing else is kept open.
+#[derive(Debug)]
+pub(crate) struct Anchored {
+    pub(crate) folder: Folder,
+    id: FileId,
+}
+
+impl Contents for Anchored {
+    fn open(folder: Folder) -> Result<Self> {
+        Ok(Self { id: folder.id()?, folder })
+    }
+
+    fn is_current(&self) -> bool {
+        is_at(&self.folder.path, self.id)
+    }
+}

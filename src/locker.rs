@@ -1,0 +1,74 @@
+//! The [`Locker`] trait and its guard.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::Result;
+
+/// Named locks that exclude other threads and processes.
+///
+/// A locker saves duplicate work. It is not a guard for data that must stay correct: a lock can
+/// be lost, for example when its directory is deleted or its server fails over.
+pub trait Locker: Send + Sync {
+    /// Takes the lock called `name`, waiting up to `timeout`. A zero time-out tries once.
+    ///
+    /// Returns `None` if the time is up. The lock is not reentrant.
+    ///
+    /// # Errors
+    /// Fails if the lock could not be tried at all.
+    #[must_use = "the lock is released as soon as its guard is dropped"]
+    fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>>;
+}
+
+impl<L: Locker + ?Sized> Locker for Arc<L> {
+    fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
+        (**self).acquire(name, timeout)
+    }
+}
+
+impl<L: Locker + ?Sized> Locker for Box<L> {
+    fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
+        (**self).acquire(name, timeout)
+    }
+}
+
+/// Owns a lock, and releases it when dropped, also during a panic.
+#[must_use = "the lock is released as soon as its guard is dropped"]
+pub struct LockGuard(Box<dyn Held>);
+
+/// A lock that is released on drop.
+pub(crate) trait Held: Send + Sync + UnwindSafe + RefUnwindSafe {
+    fn is_held(&self) -> bool;
+}
+
+impl<T: Send> Held for Mutex<T> {
+    fn is_held(&self) -> bool {
+        true
+    }
+}
+
+impl LockGuard {
+    /// Makes a guard for your own [`Locker`]. Dropping `held` must release the lock.
+    pub fn new(held: impl Send + 'static) -> Self {
+        Self::holding(Mutex::new(held))
+    }
+
+    /// Whether the lock is still this guard's, as far as its locker can tell.
+    ///
+    /// A file lock is lost when its file is deleted.
+    pub fn is_held(&self) -> bool {
+        self.0.is_held()
+    }
+
+    pub(crate) fn holding(held: impl Held + 'static) -> Self {
+        Self(Box::new(held))
+    }
+}
+
+impl fmt::Debug for LockGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockGuard").finish_non_exhaustive()
+    }
+}
