@@ -1,7 +1,9 @@
 //! What the test suites share.
 
-#![allow(dead_code, unused_imports, reason = "each suite uses a part")]
+#![allow(dead_code, unused_imports, unused_macros, reason = "each suite uses a part")]
 
+pub mod contract;
+pub mod memory_store;
 pub mod process;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +11,7 @@ use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
 use hostcache::{Access, Directory};
+pub use memory_store::MemoryStore;
 pub use process::{Account, Child, PATIENCE, Parent};
 
 pub const fn millis(count: u64) -> Duration {
@@ -17,6 +20,15 @@ pub const fn millis(count: u64) -> Duration {
 
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+/// `full` if `HOSTCACHE_TEST_SCALE=full` asks for the long run, and otherwise `quick`.
+pub fn scaled<T>(quick: T, full: T) -> T {
+    match std::env::var("HOSTCACHE_TEST_SCALE").as_deref() {
+        Ok("full") => full,
+        Ok("quick" | "") | Err(_) => quick,
+        Ok(other) => panic!("HOSTCACHE_TEST_SCALE is {other:?}; it must be quick or full"),
+    }
 }
 
 /// Polls for something that another thread or process brings about and gives no signal of.
@@ -40,7 +52,8 @@ impl Sandbox {
     pub fn new() -> Self {
         let temp = tempfile::tempdir().unwrap();
         #[cfg(unix)]
-        std::fs::set_permissions(temp.path(), std::os::unix::fs::PermissionsExt::from_mode(0o1777)).unwrap();
+        std::fs::set_permissions(temp.path(), std::os::unix::fs::PermissionsExt::from_mode(0o1777))
+            .unwrap();
         let root = temp.path().join("root").to_str().unwrap().to_owned();
         Self { temp, root }
     }

@@ -84,7 +84,9 @@ impl Child {
         let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
             let mut said = output.lines().map_while(Result::ok);
-            said.try_for_each(|line| line.strip_prefix(MARK).map_or(Ok(()), |line| sender.send(line.to_owned())))
+            said.try_for_each(|line| {
+                line.strip_prefix(MARK).map_or(Ok(()), |line| sender.send(line.to_owned()))
+            })
         });
         Self { input: process.stdin.take(), process, lines }
     }
