@@ -84,9 +84,9 @@ type Watched = Mutex<HashMap<FileId, Arc<Release>>>;
 /// Waits for `pause`, or less if the holder of the file `id` lets go.
 ///
 /// A blocking lock call has no time-out, so a thread makes it on behalf of every waiter in the
-/// process. `open` opens the file anew for that thread.
-pub(crate) fn await_release(id: FileId, pause: Duration, open: impl FnOnce() -> Option<File>) {
-    match watch(id, open) {
+/// process. `file` was opened for this call alone.
+pub(crate) fn await_release(id: FileId, pause: Duration, file: File) {
+    match watch(id, file) {
         Some(release) => {
             let waiting = lock(&release.has_happened);
             drop(
@@ -98,7 +98,7 @@ pub(crate) fn await_release(id: FileId, pause: Duration, open: impl FnOnce() -> 
     }
 }
 
-fn watch(id: FileId, open: impl FnOnce() -> Option<File>) -> Option<Arc<Release>> {
+fn watch(id: FileId, file: File) -> Option<Arc<Release>> {
     static WATCHED: PerProcess<Watched> = PerProcess::new();
     let watched = WATCHED.get();
     let mut releases = lock(&watched);
@@ -109,11 +109,6 @@ fn watch(id: FileId, open: impl FnOnce() -> Option<File>) -> Option<Arc<Release>
         return None;
     }
     let release = Arc::<Release>::default();
-    // The file is gone, so its holder has just let go.
-    let Some(file) = open() else {
-        *lock(&release.has_happened) = true;
-        return Some(release);
-    };
     let (watched_there, release_there) = (watched.clone(), release.clone());
     let started = spawn("lock", move || {
         let is_released = FileExt::lock_shared(&file).is_ok();

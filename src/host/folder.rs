@@ -150,6 +150,21 @@ impl Staged<'_> {
         }
     }
 
+    /// Gives the file a further name in `to`, which must be free.
+    pub(crate) fn link_into(&self, to: &Folder, name: &str) -> Result<()> {
+        let staged = self.name.name.as_deref().unwrap_or_default();
+        self.name.folder.handle.link(staged, &to.handle, name).map_err(to.failed("create", name))
+    }
+
+    /// Moves the file over `name` in its own folder, which readers may have open.
+    pub(crate) fn replace(mut self, name: &str) -> Result<()> {
+        drop(self.file);
+        let (folder, staged) = (self.name.folder, self.name.name.as_deref().unwrap_or_default());
+        folder.handle.replace(staged, name).map_err(folder.failed("replace", name))?;
+        self.name.name = None;
+        Ok(())
+    }
+
     /// Moves the file to `name` in `to`, a name that nobody else uses.
     pub(crate) fn rename_into(mut self, to: &Folder, name: &str) -> Result<()> {
         drop(self.file);

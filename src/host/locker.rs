@@ -146,7 +146,7 @@ impl Locker for FileLocker {
             };
             let pause = backoff.pause().min(deadline.remaining());
             match busy {
-                Some((file, id)) => flock::await_release(id, pause, || Some(file)),
+                Some((file, id)) => flock::await_release(id, pause, file),
                 None => deadline.sleep(pause),
             }
         }

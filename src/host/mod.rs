@@ -6,7 +6,10 @@ mod folder;
 mod locker;
 mod names;
 mod place;
+pub(crate) mod store;
 pub(crate) mod sys;
+mod table;
 
 pub use directory::{Access, Directory};
 pub use locker::{FileLocker, FileLockerBuilder};
+pub use store::{FileStore, FileStoreBuilder};
