@@ -182,7 +182,7 @@ fn try_take(anchored: &Arc<Anchored>, name: &str) -> Result<Attempt> {
     Ok(Attempt::Busy(None))
 }
 
-/// `None` if another process created the file first.
+/// `None` if the name has changed, and the caller must start over.
 fn open_or_create(anchored: &Arc<Anchored>, name: &str) -> Result<Option<(File, FileId)>> {
     let folder = &anchored.folder;
     // Opening never creates, because `fs.protected_regular` refuses that on another user's file.
@@ -190,8 +190,8 @@ fn open_or_create(anchored: &Arc<Anchored>, name: &str) -> Result<Option<(File, 
         Ok(Some((file, info))) => return Ok(Some((file, info.id))),
         Ok(None) => {}
         Err(error) if error.kind() == ErrorKind::Damaged => {
-            log::warn!("replacing a planted lock file: {error}");
-            folder.remove(name).map_err(|_| error)?;
+            remove_planted(anchored, name)?;
+            return Ok(None);
         }
         Err(error) => return Err(error),
     }
@@ -201,6 +201,20 @@ fn open_or_create(anchored: &Arc<Anchored>, name: &str) -> Result<Option<(File, 
     let Some(file) = folder.create(name, &[], FileRole::Lock)? else { return Ok(None) };
     let id = sys::file_info(&file).map_err(folder.failed("inspect", name))?.id;
     Ok(Some((file, id)))
+}
+
+/// Removes something that is not a file, and so cannot be locked for rule 2. The sweep lock stands
+/// in: without it, a slower caller would remove the file that a faster one has since locked.
+fn remove_planted(anchored: &Arc<Anchored>, name: &str) -> Result<()> {
+    let only_remover = (name != SWEEP_LOCK).then(|| try_take(anchored, SWEEP_LOCK)).transpose()?;
+    if !matches!(only_remover, Some(Attempt::Busy(_)))
+        && let Err(error) = anchored.folder.open(name, OpenMode::Read)
+        && error.kind() == ErrorKind::Damaged
+    {
+        log::warn!("replacing a planted lock file: {error}");
+        anchored.folder.remove(name).map_err(|_| error)?;
+    }
+    Ok(())
 }
 
 /// Removes files that were kept, or whose holder died.
