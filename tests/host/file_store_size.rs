@@ -1,0 +1,172 @@
+//! The file store keeps to its size limit with no daemon.
+
+use std::fs;
+
+use hostcache::{ErrorKind, Expiry, FileStore, FileStoreBuilder, Store, TestClock};
+
+use crate::file_store::{set, shard_files, store, text};
+use crate::support::{Child, Parent, Sandbox, files_below, private_directory, scaled, seconds};
+
+pub const BLOCK: u64 = 4096;
+
+fn with_room_for(blocks: u64, root: &str) -> FileStoreBuilder {
+    FileStore::builder(&private_directory(root), "pages").max_bytes(blocks * BLOCK)
+}
+
+fn blocks_used(sandbox: &Sandbox) -> u64 {
+    let blocks = |path| fs::metadata(path).unwrap().len().div_ceil(BLOCK).max(1);
+    shard_files(sandbox).into_iter().map(blocks).sum()
+}
+
+#[test]
+fn a_value_that_cannot_fit_is_refused_and_evicts_nothing() {
+    let sandbox = Sandbox::new();
+    let store = with_room_for(4, &sandbox.root).build().unwrap();
+    set(&store, "key", "old");
+    let error = store.set("key", &[0; 4 * BLOCK as usize], Expiry::never()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert_eq!(text(&store, "key").unwrap(), "old");
+}
+
+#[test]
+fn a_large_value_makes_room_for_itself() {
+    let sandbox = Sandbox::new();
+    let store = with_room_for(1000, &sandbox.root).build().unwrap();
+    (0..1000).for_each(|index| set(&store, &index.to_string(), "small"));
+    set(&store, "large", vec![0; 900 * BLOCK as usize]);
+    assert!(store.get("large").unwrap().is_some());
+    assert!(blocks_used(&sandbox) <= 1000);
+}
+
+#[test]
+fn the_limit_holds_when_every_writer_is_short_lived_and_some_are_killed() {
+    const LIMIT: u64 = 100;
+    let sandbox = Sandbox::new();
+    let write = |parent: &Parent| {
+        let store = with_room_for(LIMIT, parent.argument(0)).build().unwrap();
+        for index in 0..parent.argument(1).parse::<usize>().unwrap() {
+            set(&store, &format!("{}-{index}", std::process::id()), vec![0; index % 3 * 5000]);
+            parent.say("written");
+        }
+    };
+    for _ in 0..scaled(25, 500) {
+        let doomed = Child::spawn(&[&sandbox.root, "1000000"], write);
+        doomed.expect("written");
+        doomed.kill();
+        Child::spawn(&[&sandbox.root, "5"], write).finish();
+        let used = blocks_used(&sandbox);
+        assert!(used <= LIMIT, "{used} blocks");
+    }
+    assert!(blocks_used(&sandbox) > LIMIT / 2);
+}
+
+#[test]
+fn the_limit_roughly_holds_for_writers_that_run_at_once() {
+    let sandbox = Sandbox::new();
+    let writers = [(); 4].map(|()| {
+        Child::spawn(&[&sandbox.root], |parent| {
+            let store = with_room_for(400, parent.argument(0)).build().unwrap();
+            for index in 0..scaled(500, 20_000) {
+                set(&store, &format!("{}-{index}", std::process::id()), "value");
+            }
+        })
+    });
+    writers.into_iter().for_each(Child::finish);
+    let used = blocks_used(&sandbox);
+    assert!((200..=440).contains(&used), "{used} blocks");
+}
+
+#[test]
+fn the_limit_returns_after_the_usage_table_is_lost() {
+    let sandbox = Sandbox::new();
+    let fill = |prefix: &str| {
+        let store = with_room_for(100, &sandbox.root).build().unwrap();
+        (0..200).for_each(|index| set(&store, &format!("{prefix}{index}"), "value"));
+    };
+    fill("before");
+    fs::remove_file(sandbox.path("root/stores/pages/usage")).unwrap();
+    fill("after");
+    assert!(blocks_used(&sandbox) <= 100);
+}
+
+#[test]
+fn expired_entries_go_before_colder_live_ones() {
+    let (sandbox, clock) = (Sandbox::new(), TestClock::new());
+    let store = with_room_for(100, &sandbox.root).clock(&clock).build().unwrap();
+    let keys = |prefix: &'static str| (0..45).map(move |index| format!("{prefix}{index}"));
+    keys("cold").for_each(|key| set(&store, &key, "value"));
+    keys("brief").for_each(|key| store.set(&key, b"value", Expiry::after(seconds(1))).unwrap());
+    clock.advance(seconds(1));
+    keys("new").for_each(|key| set(&store, &key, "value"));
+    assert!(keys("cold").chain(keys("new")).all(|key| text(&store, &key).is_some()));
+    assert_eq!(blocks_used(&sandbox), 90);
+}
+
+#[test]
+fn the_coldest_entries_go_and_hot_ones_stay() {
+    // The larger store is more than one sweep looks at.
+    for limit in [100, 800] {
+        let sandbox = Sandbox::new();
+        let store = with_room_for(limit, &sandbox.root).build().unwrap();
+        let is_stored = |key: &String| text(&store, key).is_some();
+        let hot: Vec<_> = (0..10).map(|index| format!("hot{index}")).collect();
+        let cold: Vec<_> = (0..limit * 3).map(|index| format!("cold{index}")).collect();
+        hot.iter().for_each(|key| set(&store, key, "value"));
+        for keys in cold.chunks(10) {
+            keys.iter().for_each(|key| set(&store, key, "value"));
+            assert!(hot.iter().all(is_stored));
+        }
+        assert!(!cold[..limit as usize / 2].iter().any(is_stored));
+        assert!(cold[cold.len() - limit as usize / 4..].iter().all(is_stored));
+        assert!(blocks_used(&sandbox) <= limit);
+    }
+}
+
+#[test]
+fn rewriting_ten_keys_leaves_the_size_flat() {
+    let sandbox = Sandbox::new();
+    // Room for the ten at their largest, so that any drift in the count would evict one.
+    let store = with_room_for(20, &sandbox.root).build().unwrap();
+    for round in 0..scaled(300, 10_000) {
+        let value = vec![0; [10, 20, 5000, 6000][round % 4]];
+        (0..10).for_each(|key| set(&store, &key.to_string(), &value));
+    }
+    assert_eq!(blocks_used(&sandbox), 20);
+    assert_eq!(files_below(sandbox.path("root/stores")).len(), 10 + 1, "entries and the table");
+}
+
+#[test]
+fn finished_and_failed_creations_leave_no_lease() {
+    let sandbox = Sandbox::new();
+    let store = store(&sandbox.root);
+    for index in 0..200 {
+        let outcome = if index % 2 == 0 { Ok(vec![]) } else { Err(()) };
+        let value = store.get_or_create(&index.to_string(), Expiry::never(), || outcome.clone());
+        assert_eq!(value.is_ok(), outcome.is_ok());
+    }
+    assert_eq!(files_below(sandbox.path("root/stores")).len(), 100 + 1, "entries and the table");
+}
+
+#[test]
+fn the_leases_of_killed_creators_do_not_pile_up() {
+    fn hold_leases(parent: &Parent, store: &FileStore, count: usize) -> Result<Vec<u8>, ()> {
+        if count == 0 {
+            parent.say("creating");
+            parent.hear();
+            return Err(());
+        }
+        let key = format!("{}-{count}", std::process::id());
+        let create = || hold_leases(parent, store, count - 1);
+        store.get_or_create(&key, Expiry::never(), create).map_err(drop)
+    }
+    let sandbox = Sandbox::new();
+    for _ in 0..scaled(60, 2000) {
+        let creator = Child::spawn(&[&sandbox.root], |parent| {
+            hold_leases(parent, &store(parent.argument(0)), 50).unwrap_err();
+        });
+        creator.expect("creating");
+        creator.kill();
+    }
+    let left = shard_files(&sandbox).len();
+    assert!(left < 1000, "{left} files");
+}
