@@ -63,17 +63,15 @@ fn the_limit_holds_when_every_writer_is_short_lived_and_some_are_killed() {
 #[test]
 fn the_limit_roughly_holds_for_writers_that_run_at_once() {
     let sandbox = Sandbox::new();
-    let writers = [(); 4].map(|()| {
-        Child::spawn(&[&sandbox.root], |parent| {
-            let store = with_room_for(400, parent.argument(0)).build().unwrap();
-            for index in 0..scaled(500, 20_000) {
-                set(&store, &format!("{}-{index}", std::process::id()), "value");
-            }
-        })
-    });
-    writers.into_iter().for_each(Child::finish);
-    let used = blocks_used(&sandbox);
-    assert!((200..=440).contains(&used), "{used} blocks");
+    let write = |parent: &Parent| {
+        let store = with_room_for(400, parent.argument(0)).build().unwrap();
+        (0..500).for_each(|index| set(&store, &format!("{}-{index}", std::process::id()), "value"));
+    };
+    for _ in 0..scaled(1, 20) {
+        [(); 4].map(|()| Child::spawn(&[&sandbox.root], write)).into_iter().for_each(Child::finish);
+        let used = blocks_used(&sandbox);
+        assert!((200..=440).contains(&used), "{used} blocks");
+    }
 }
 
 #[test]

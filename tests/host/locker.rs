@@ -183,23 +183,29 @@ fn processes_never_hold_a_lock_together_while_its_file_is_removed_and_swept() {
         Child::spawn(&[&sandbox.root], |parent| {
             let root = parent.argument(0);
             let (lasting, marker) = (locker(root), Path::new(root).with_file_name("occupied"));
-            parent.hear();
-            for round in 0..scaled(300, 10_000) {
-                // New names start sweeps, and a new handle removes the file that it locks.
-                drop(try_once(&lasting, &format!("{}-{round}", std::process::id())).unwrap());
-                let locker = if round % 4 == 0 { locker(root) } else { lasting.clone() };
-                let guard = locker.acquire("job", PATIENCE).unwrap().unwrap();
-                fs::create_dir(&marker).expect("no other holder");
-                thread::yield_now();
-                assert!(guard.is_held());
-                fs::remove_dir(&marker).unwrap();
+            while let Some(batch) = parent.hear() {
+                for round in 0..300 {
+                    // New names start sweeps, and a new handle removes the file that it locks.
+                    drop(
+                        try_once(&lasting, &format!("{}-{batch}-{round}", std::process::id()))
+                            .unwrap(),
+                    );
+                    let locker = if round % 4 == 0 { locker(root) } else { lasting.clone() };
+                    let guard = locker.acquire("job", PATIENCE).unwrap().unwrap();
+                    fs::create_dir(&marker).expect("no other holder");
+                    thread::yield_now();
+                    assert!(guard.is_held());
+                    fs::remove_dir(&marker).unwrap();
+                }
+                parent.say("done");
             }
-            parent.say("done");
         })
     };
     let mut children: Vec<_> = (0..8).map(spawn).collect();
-    children.iter_mut().for_each(|child| child.say("go"));
-    children.iter().for_each(|child| child.expect("done"));
+    for batch in 0..scaled(1, 30) {
+        children.iter_mut().for_each(|child| child.say(batch));
+        children.iter().for_each(|child| child.expect("done"));
+    }
 }
 
 #[test]
