@@ -16,8 +16,11 @@ use crate::host::names::is_temporary;
 use crate::process::random;
 use crate::{ErrorKind, Result};
 
-/// How many files a step looks at.
+/// How many live entries a step looks at.
 const SAMPLE: usize = 256;
+
+/// How many files a step looks at in all. Above `TIDY_EVERY`, or dead leases could outrun it.
+const MAX_EXAMINED: usize = 2 * TIDY_EVERY as usize;
 
 /// A step evicts ahead of need, up to this part of its sample, so that steps are rare.
 const EVICTED_SHARE: usize = 8;
@@ -77,7 +80,7 @@ impl Sweeper<'_> {
                 Err(error) if error.kind() == ErrorKind::Timeout => {}
                 Err(error) => log::warn!("cannot sweep: {error}"),
             }
-            if examined >= SAMPLE {
+            if candidates.len() >= SAMPLE || examined >= MAX_EXAMINED {
                 break;
             }
         }
