@@ -6,11 +6,15 @@ mod counters;
 #[cfg(unix)]
 mod unix;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub(crate) use counters::Counters;
 #[cfg(unix)]
 pub(crate) use unix::*;
+
+/// How often a watched folder is listed anyway. On macOS, events can be late or missing.
+pub(crate) const RESCAN_INTERVAL: Duration =
+    Duration::from_secs(if cfg!(target_os = "macos") { 1 } else { 5 });
 
 /// Tells files apart. It stays unique only while the file is open, because ids are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,195 @@
+//! The watcher and the ticker thread that all subscriptions of a process share.
+//!
+//! Setting or removing a watch waits for the watcher's thread, which runs [`handle`]. So:
+//!
+//! 1. Do neither while holding `subscribers` or an inbox, which the handler takes.
+//! 2. The handler never takes `control`, and so does neither itself.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use crossbeam_channel::{Receiver, Sender};
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use super::Mailbox;
+use super::channel::{Channel, is_message};
+use super::presence::Presence;
+use super::subscriber::{CHECK_INTERVAL, Mode, Subscriber};
+use crate::process::{PerProcess, lock, spawn};
+use crate::wait::Deadline;
+use crate::{Notifier, Result};
+
+/// Each system reports a rename into the folder as another of these. Opens are left out, or every
+/// reader would wake every other.
+const EVENTS: EventKindMask =
+    EventKindMask::CREATE.union(EventKindMask::MODIFY_NAME).union(EventKindMask::REMOVE);
+
+#[derive(Default)]
+struct Hub {
+    control: Mutex<Control>,
+    subscribers: Mutex<Vec<Arc<Subscriber>>>,
+    /// Wakes the ticker, while there is one. It is set and cleared under `control`.
+    ticker: Mutex<Option<Sender<()>>>,
+}
+
+#[derive(Default)]
+struct Control {
+    watcher: Option<RecommendedWatcher>,
+    /// Keeping each folder open keeps its id from being reused.
+    watched: HashMap<PathBuf, Arc<Channel>>,
+}
+
+/// Keeps a subscriber in the hub.
+pub(super) struct Membership {
+    hub: Arc<Hub>,
+    subscriber: Arc<Subscriber>,
+}
+
+pub(super) fn attach(mailbox: &Arc<Mailbox>, notifier: Notifier) -> Result<Membership> {
+    static HUB: PerProcess<Hub> = PerProcess::new();
+    let hub = HUB.get();
+    let (channel, presence) =
+        mailbox.place.run(|channel| Ok((channel.clone(), Presence::announce(channel))))?;
+
+    // Held to the end, or the ticker would remove the watch as unused.
+    let mut control = lock(&hub.control);
+    hub.start_ticker()?;
+    let mode = Mode::choose(mailbox, None, || control.watch(&hub, &channel));
+    // Held over the first listing, so that events for what it misses wait for this subscriber.
+    let mut subscribers = lock(&hub.subscribers);
+    let subscriber = Arc::new(Subscriber::new(mailbox, channel, mode, presence, notifier)?);
+    subscribers.push(subscriber.clone());
+    hub.wake_ticker();
+    Ok(Membership { hub: hub.clone(), subscriber })
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        lock(&self.hub.subscribers).retain(|other| !Arc::ptr_eq(other, &self.subscriber));
+        // The ticker removes the watch, so that this never waits for the watcher's thread.
+        self.hub.wake_ticker();
+    }
+}
+
+impl Hub {
+    fn subscribers(&self) -> Vec<Arc<Subscriber>> {
+        lock(&self.subscribers).clone()
+    }
+
+    fn start_ticker(self: &Arc<Self>) -> Result<()> {
+        let mut ticker = lock(&self.ticker);
+        if ticker.is_none() {
+            let (hub, (wake, woken)) = (self.clone(), crossbeam_channel::bounded(1));
+            spawn("ticker", move || hub.tick(&woken))?;
+            *ticker = Some(wake);
+        }
+        Ok(())
+    }
+
+    fn wake_ticker(&self) {
+        if let Some(wake) = &*lock(&self.ticker) {
+            wake.try_send(()).ok();
+        }
+    }
+
+    fn tick(self: &Arc<Self>, woken: &Receiver<()>) {
+        while let Some(subscribers) = self.release_unused() {
+            let mut next = Deadline::after(CHECK_INTERVAL);
+            for subscriber in subscribers {
+                let watch = |channel: &_| lock(&self.control).watch(self, channel);
+                contain(|| next = next.min(subscriber.tend(watch)));
+            }
+            woken.recv_timeout(next.remaining()).ok();
+        }
+    }
+
+    /// Removes the watches that nobody needs. `None` tells the ticker to end.
+    fn release_unused(&self) -> Option<Vec<Arc<Subscriber>>> {
+        let mut control = lock(&self.control);
+        let subscribers = self.subscribers();
+        control.unwatch_unless(|path| subscribers.iter().any(|one| one.path.as_os_str() == path));
+        if subscribers.is_empty() {
+            *lock(&self.ticker) = None;
+            return None;
+        }
+        Some(subscribers)
+    }
+}
+
+impl Control {
+    fn watch(&mut self, hub: &Arc<Hub>, channel: &Arc<Channel>) -> notify::Result<()> {
+        let path = &channel.folder.path;
+        if self.watched.get(path).is_some_and(|watched| watched.id == channel.id) {
+            return Ok(());
+        }
+        let watcher = match &mut self.watcher {
+            Some(watcher) => watcher,
+            absent => absent.insert(start_watcher(Arc::downgrade(hub))?),
+        };
+        if self.watched.remove(path).is_some() {
+            // It fails if the watch went with its folder.
+            watcher.unwatch(path).ok();
+        }
+        watcher.watch(path, RecursiveMode::NonRecursive)?;
+        self.watched.insert(path.clone(), channel.clone());
+        Ok(())
+    }
+
+    fn unwatch_unless(&mut self, is_needed: impl Fn(&Path) -> bool) {
+        let Some(watcher) = &mut self.watcher else { return };
+        for (path, _) in self.watched.extract_if(|path, _| !is_needed(path)) {
+            watcher.unwatch(&path).ok();
+        }
+        if self.watched.is_empty() {
+            self.watcher = None;
+        }
+    }
+}
+
+fn start_watcher(hub: Weak<Hub>) -> notify::Result<RecommendedWatcher> {
+    let handler = move |event| {
+        let subscribers = hub.upgrade().map(|hub| hub.subscribers()).unwrap_or_default();
+        contain(|| handle(&subscribers, event));
+    };
+    let config = Config::default().with_event_kinds(EVENTS).with_follow_symlinks(false);
+    RecommendedWatcher::new(handler, config)
+}
+
+/// A panic in a logger or a listener must not end a thread that every subscription relies on.
+fn contain(work: impl FnOnce()) {
+    catch_unwind(AssertUnwindSafe(work)).ok();
+}
+
+fn handle(subscribers: &[Arc<Subscriber>], event: notify::Result<Event>) {
+    let reason = match event {
+        Ok(event) if event.need_rescan() => "the OS's event queue overflowed".to_owned(),
+        Ok(event) if event.kind.is_remove() => return,
+        Ok(event) => return event.paths.iter().for_each(|path| route(subscribers, path)),
+        Err(error) => format!("the watcher failed: {}", error.to_string().escape_debug()),
+    };
+    for subscriber in subscribers {
+        let mut inbox = lock(&subscriber.inbox);
+        inbox.gap(&reason);
+        inbox.rescan();
+    }
+}
+
+fn route(subscribers: &[Arc<Subscriber>], path: &Path) {
+    let name = path.file_name().and_then(|name| name.to_str());
+    let Some(name) = name.filter(|name| is_message(name)) else { return };
+    let is_addressed = |subscriber: &Subscriber| path.parent() == Some(&subscriber.path);
+    // The event is about a channel's own folder, whose name happens to end like a message's.
+    if subscribers.iter().any(|subscriber| subscriber.path == path) {
+        return;
+    }
+    // The OS may spell the folder differently. Then the message is for whoever has the file.
+    let is_known = subscribers.iter().any(|subscriber| is_addressed(subscriber));
+    for subscriber in subscribers.iter().filter(|one| !is_known || is_addressed(one)) {
+        let mut inbox = lock(&subscriber.inbox);
+        if is_known || inbox.channel.has(name) {
+            inbox.receive(name);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! A backplane whose messages are files in a folder.
+
+mod channel;
+mod hub;
+mod inbox;
+mod outbox;
+mod presence;
+mod subscriber;
+mod sweep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::channel::Channel;
+use self::outbox::Outbox;
+use super::directory::Area;
+use super::place::Place;
+use crate::message::SourceId;
+use crate::process::PerProcess;
+use crate::{Action, Backplane, Directory, Error, Message, Result, Subscription};
+
+/// Carries notifications between processes and users through a [`Directory`].
+///
+/// A message is a file that appears whole, and the OS tells subscribers of it. A subscriber never
+/// gets its own handle's messages, a duplicate, or anything published before it subscribed, and
+/// one handle's messages arrive in order. A loss is reported as a
+/// [`Notification::Gap`](crate::Notification::Gap).
+///
+/// The subscriptions of a process share two threads, which end with the last of them. A handle
+/// that publishes has one more, for as long as it has messages to delete.
+///
+/// ```
+/// use hostcache::{Action, Backplane, FileBackplane, Notification};
+///
+/// # let temp = tempfile::tempdir()?;
+/// # let dir = hostcache::Directory::open(temp.path(), hostcache::Access::Owner)?;
+/// let subscription = FileBackplane::new(&dir, "products")?.subscribe()?;
+/// FileBackplane::new(&dir, "products")?.publish(Action::Remove, "42")?;
+/// match subscription.receiver().recv()? {
+///     Notification::Message(message) => assert_eq!(message.key(), "42"),
+///     Notification::Gap => println!("anything may have changed"),
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct FileBackplane {
+    mailbox: Arc<Mailbox>,
+    outbox: PerProcess<Outbox>,
+}
+
+/// What a handle shares with its janitor and its subscriptions.
+#[derive(Debug)]
+struct Mailbox {
+    place: Place<Channel>,
+    source_id: SourceId,
+    message_ttl: Duration,
+    poll_interval: Option<Duration>,
+}
+
+/// Configures a [`FileBackplane`].
+#[derive(Debug)]
+#[must_use]
+pub struct FileBackplaneBuilder {
+    directory: Directory,
+    channel: String,
+    message_ttl: Duration,
+    poll_interval: Option<Duration>,
+}
+
+impl FileBackplaneBuilder {
+    /// How long a message stays for subscribers to read. Default: 30 s.
+    ///
+    /// A handle also sweeps away other handles' messages of this age, so give every handle of a
+    /// channel the same value. Past 65,536 messages of its own, it deletes the oldest early.
+    pub fn message_ttl(self, message_ttl: Duration) -> Self {
+        Self { message_ttl, ..self }
+    }
+
+    /// Makes subscriptions list the folder this often, instead of asking the OS for a watch.
+    /// Polls that are further apart than the [`message_ttl`](Self::message_ttl) report a gap.
+    ///
+    /// Default: a watch, or a poll every 50 ms while the OS has no watch to give.
+    pub fn poll_interval(self, interval: Duration) -> Self {
+        Self { poll_interval: Some(interval), ..self }
+    }
+
+    /// Opens the channel.
+    ///
+    /// # Errors
+    /// Fails if either duration is zero, or the folder cannot be created.
+    pub fn build(self) -> Result<FileBackplane> {
+        let Self { directory, channel, message_ttl, poll_interval } = self;
+        if message_ttl.is_zero() {
+            return Err(Error::config("message_ttl must be above zero"));
+        }
+        if poll_interval == Some(Duration::ZERO) {
+            return Err(Error::config("poll_interval must be above zero"));
+        }
+        let place = Place::open(&directory, Area::Channels, &channel)?;
+        let mailbox = Mailbox { place, source_id: SourceId::default(), message_ttl, poll_interval };
+        Ok(FileBackplane { mailbox: Arc::new(mailbox), outbox: PerProcess::new() })
+    }
+}
+
+impl FileBackplane {
+    /// Opens the channel called `channel`, with default settings. This starts no thread.
+    ///
+    /// # Errors
+    /// Fails if its folder cannot be created.
+    pub fn new(directory: &Directory, channel: &str) -> Result<Self> {
+        Self::builder(directory, channel).build()
+    }
+
+    /// Starts configuring the channel called `channel`.
+    pub fn builder(directory: &Directory, channel: &str) -> FileBackplaneBuilder {
+        FileBackplaneBuilder {
+            directory: directory.clone(),
+            channel: channel.to_owned(),
+            message_ttl: Duration::from_secs(30),
+            poll_interval: None,
+        }
+    }
+
+    /// Whether any handle, this one included, may have a subscription to the channel.
+    pub(crate) fn has_listeners(&self) -> bool {
+        self.mailbox.place.run(|channel| presence::is_anyone_in(channel)).unwrap_or(true)
+    }
+}
+
+impl Backplane for FileBackplane {
+    fn publish(&self, action: Action, key: &str) -> Result<()> {
+        let message = Message::new(&self.mailbox.source_id.get(), action, key)?;
+        self.outbox.get().send(&self.mailbox, &message)
+    }
+
+    fn subscribe(&self) -> Result<Subscription> {
+        let mailbox = self.mailbox.clone();
+        Subscription::new(move |notifier| hub::attach(&mailbox, notifier))
+    }
+}
+
+impl Drop for FileBackplane {
+    fn drop(&mut self) {
+        self.outbox.get().close();
+    }
+}

@@ -1,0 +1,133 @@
+//! Publishes one handle's messages, and deletes them when their time is up.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use super::Mailbox;
+use super::channel::Serial;
+use super::sweep::{Effort, SWEEP_INTERVAL, sweep};
+use crate::process::{lock, spawn};
+use crate::sys::FileRole;
+use crate::wait::Deadline;
+use crate::{Message, Result};
+
+const MAX_OUTSTANDING: usize = 65_536;
+
+/// How many planted names one publish steps over.
+const MAX_SKIPPED_NUMBERS: u64 = 1024;
+
+/// The janitor lets messages fall due for up to this long, rather than wake for each.
+const JANITOR_SLACK: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    state: Mutex<State>,
+    closed: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    next_number: u64,
+    /// The numbers of the messages that are yet to be deleted, oldest first.
+    pending: VecDeque<(u64, Deadline)>,
+    janitor: Janitor,
+}
+
+#[derive(Debug, Default, PartialEq)]
+enum Janitor {
+    #[default]
+    Absent,
+    Running,
+    Dismissed,
+}
+
+impl Outbox {
+    pub(super) fn send(self: &Arc<Self>, mailbox: &Arc<Mailbox>, message: &Message) -> Result<()> {
+        let (source, bytes) = (message.source_id(), message.encode());
+        // Held over the rename, so that messages appear in the order of their numbers.
+        let mut state = lock(&self.state);
+        let channel = mailbox.place.last_opened();
+        if state.next_number == 0 {
+            sweep(&channel, mailbox.message_ttl, Effort::BRIEF);
+        }
+        // Subscribers would take a message under a planted name for a duplicate.
+        let mut serial = Serial { source, number: state.next_number };
+        while channel.has(&serial.file_name())
+            && serial.number - state.next_number < MAX_SKIPPED_NUMBERS
+        {
+            serial.number += 1;
+        }
+        state.next_number = serial.number;
+
+        let name = serial.file_name();
+        let mut has_appeared = false;
+        let sent = mailbox.place.run(|channel| {
+            channel.staging.stage(&bytes, FileRole::Data)?.rename_into(&channel.folder, &name)?;
+            has_appeared = true;
+            Ok(())
+        });
+        // An unused number would look like a lost message, and a reused one like a duplicate.
+        if has_appeared {
+            state.next_number += 1;
+            self.delete_later(&mut state, mailbox, serial.number);
+        }
+        sent
+    }
+
+    fn delete_later(self: &Arc<Self>, state: &mut State, mailbox: &Arc<Mailbox>, number: u64) {
+        if state.pending.len() == MAX_OUTSTANDING {
+            delete(mailbox, state.pending.pop_front().map(|(oldest, _)| oldest));
+        }
+        state.pending.push_back((number, Deadline::after(mailbox.message_ttl)));
+        if state.janitor == Janitor::Absent {
+            let (outbox, mailbox) = (self.clone(), mailbox.clone());
+            match spawn("janitor", move || outbox.clean_up(&mailbox)) {
+                Ok(()) => state.janitor = Janitor::Running,
+                Err(error) => log::warn!("messages will outstay their time: {error}"),
+            }
+        }
+    }
+
+    /// Ends the janitor. Pending messages stay for subscribers to read, and are swept later.
+    pub(super) fn close(&self) {
+        lock(&self.state).janitor = Janitor::Dismissed;
+        self.closed.notify_all();
+    }
+
+    fn clean_up(&self, mailbox: &Mailbox) {
+        let mut next_sweep = Deadline::after(Duration::ZERO);
+        while let Some(due) = self.await_due(JANITOR_SLACK.min(mailbox.message_ttl)) {
+            delete(mailbox, due);
+            if next_sweep.has_passed() {
+                sweep(&mailbox.place.last_opened(), mailbox.message_ttl, Effort::BACKGROUND);
+                next_sweep = Deadline::after(SWEEP_INTERVAL);
+            }
+        }
+    }
+
+    /// The numbers to delete next, or `None` when the janitor is to end.
+    fn await_due(&self, slack: Duration) -> Option<Vec<u64>> {
+        let mut state = lock(&self.state);
+        let Some(&(_, first_due)) = state.pending.front() else {
+            state.janitor = Janitor::Absent;
+            return None;
+        };
+        let wake = first_due.max(Deadline::after(slack));
+        state = wake.wait_while(&self.closed, state, |state| state.janitor == Janitor::Running);
+        if state.janitor == Janitor::Dismissed {
+            return None;
+        }
+        let due = state.pending.partition_point(|(_, deadline)| deadline.has_passed());
+        Some(state.pending.drain(..due).map(|(number, _)| number).collect())
+    }
+}
+
+fn delete(mailbox: &Mailbox, numbers: impl IntoIterator<Item = u64>) {
+    let (channel, source) = (mailbox.place.last_opened(), mailbox.source_id.get());
+    for number in numbers {
+        if let Err(error) = channel.folder.remove(&Serial { source: &source, number }.file_name()) {
+            log::debug!("leaving a message for a sweep: {error}");
+        }
+    }
+}

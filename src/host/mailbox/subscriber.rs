@@ -1,0 +1,174 @@
+//! One subscription's upkeep: following a wipe, polling, rescanning and sweeping.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::Mailbox;
+use super::channel::Channel;
+use super::inbox::Inbox;
+use super::presence::Presence;
+use super::sweep::{Effort, SWEEP_INTERVAL, sweep};
+use crate::process::lock;
+use crate::sys::RESCAN_INTERVAL;
+use crate::wait::Deadline;
+use crate::{Notifier, Result};
+
+/// How often the folder is checked. The OS does not report its deletion while it is open.
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+const FALLBACK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How a subscriber learns of messages.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Watching,
+    /// Polling, because the OS gave no watch.
+    FallingBack,
+    Polling(Duration),
+}
+
+impl Mode {
+    /// Asks `watch` for a watch unless the handle is set to poll, and logs a new failure.
+    pub(super) fn choose(
+        mailbox: &Mailbox,
+        previous: Option<Self>,
+        watch: impl FnOnce() -> notify::Result<()>,
+    ) -> Self {
+        if let Some(interval) = mailbox.poll_interval {
+            return Self::Polling(interval);
+        }
+        let Err(error) = watch() else { return Self::Watching };
+        if previous != Some(Self::FallingBack) {
+            log::warn!(
+                "cannot watch {}, so polling it every {FALLBACK_POLL_INTERVAL:?}: {error}",
+                mailbox.place.last_opened().folder.path.display()
+            );
+        }
+        Self::FallingBack
+    }
+
+    fn scan_interval(self) -> Duration {
+        match self {
+            Self::Watching => RESCAN_INTERVAL,
+            Self::FallingBack => FALLBACK_POLL_INTERVAL,
+            Self::Polling(interval) => interval,
+        }
+    }
+}
+
+pub(super) struct Subscriber {
+    pub(super) path: PathBuf,
+    /// The event handler takes this, so never hold it while setting or removing a watch.
+    pub(super) inbox: Mutex<Inbox>,
+    /// Only the ticker takes this.
+    upkeep: Mutex<Upkeep>,
+    mailbox: Arc<Mailbox>,
+}
+
+struct Upkeep {
+    channel: Arc<Channel>,
+    mode: Mode,
+    presence: Option<Presence>,
+    next_check: Deadline,
+    next_scan: Deadline,
+    next_sweep: Deadline,
+    next_watch_attempt: Deadline,
+    /// When a message that the last scan just missed may be deleted.
+    unread_expire: Deadline,
+}
+
+impl Subscriber {
+    pub(super) fn new(
+        mailbox: &Arc<Mailbox>,
+        channel: Arc<Channel>,
+        mode: Mode,
+        presence: Option<Presence>,
+        notifier: Notifier,
+    ) -> Result<Self> {
+        let upkeep = Upkeep {
+            channel: channel.clone(),
+            mode,
+            presence,
+            next_check: Deadline::after(CHECK_INTERVAL),
+            next_scan: Deadline::after(mode.scan_interval()),
+            next_sweep: Deadline::after(Duration::ZERO),
+            next_watch_attempt: Deadline::after(RESCAN_INTERVAL),
+            unread_expire: Deadline::after(mailbox.message_ttl),
+        };
+        Ok(Self {
+            path: channel.folder.path.clone(),
+            inbox: Mutex::new(Inbox::open(channel, mailbox.source_id.get(), notifier)?),
+            upkeep: Mutex::new(upkeep),
+            mailbox: mailbox.clone(),
+        })
+    }
+
+    /// Does what is due, and says when more will be.
+    pub(super) fn tend(&self, watch: impl Fn(&Arc<Channel>) -> notify::Result<()>) -> Deadline {
+        let upkeep = &mut *lock(&self.upkeep);
+        if upkeep.next_check.has_passed() {
+            upkeep.next_check = Deadline::after(CHECK_INTERVAL);
+            match self.mailbox.place.current() {
+                Ok(channel) => self.check(upkeep, channel, watch),
+                Err(error) => lock(&self.inbox).gap(error),
+            }
+        }
+        if upkeep.next_scan.has_passed() {
+            self.scan(upkeep);
+        }
+        upkeep.next_check.min(upkeep.next_scan)
+    }
+
+    fn check(
+        &self,
+        upkeep: &mut Upkeep,
+        channel: Arc<Channel>,
+        watch: impl Fn(&Arc<Channel>) -> notify::Result<()>,
+    ) {
+        let mut loss = None;
+        if !upkeep.presence.as_ref().is_some_and(|presence| presence.is_visible_in(&channel)) {
+            upkeep.presence = Presence::announce(&channel);
+            loss = upkeep.presence.as_ref().map(|_| "publishers could not tell that it listens");
+        }
+        let is_replaced = !Arc::ptr_eq(&channel, &upkeep.channel);
+        if is_replaced {
+            lock(&self.inbox).channel = channel.clone();
+            upkeep.channel = channel.clone();
+            loss = Some("the folder was deleted or replaced");
+        }
+        let mut new_mode = None;
+        if is_replaced || upkeep.mode == Mode::FallingBack && upkeep.next_watch_attempt.has_passed()
+        {
+            new_mode = Some(Mode::choose(&self.mailbox, Some(upkeep.mode), || watch(&channel)));
+            upkeep.next_watch_attempt = Deadline::after(RESCAN_INTERVAL);
+        }
+        // Only now that publishers see this subscriber does a gap cover all that they withheld.
+        if let Some(reason) = loss {
+            lock(&self.inbox).gap(reason);
+        }
+        if let Some(mode) = new_mode {
+            // This scan covers the time without a watch, so it counts under the old mode.
+            self.scan(upkeep);
+            upkeep.mode = mode;
+            upkeep.next_scan = Deadline::after(mode.scan_interval());
+        }
+    }
+
+    fn scan(&self, upkeep: &mut Upkeep) {
+        let ttl = self.mailbox.message_ttl;
+        let unread_expire = std::mem::replace(&mut upkeep.unread_expire, Deadline::after(ttl));
+        let mut inbox = lock(&self.inbox);
+        inbox.rescan();
+        // A watch keeps events for a stopped process, but a poll finds no trace of what expired.
+        if upkeep.mode != Mode::Watching && unread_expire.has_passed() {
+            inbox.gap("its polls were further apart than message_ttl");
+        }
+        drop(inbox);
+        if upkeep.next_sweep.has_passed() {
+            upkeep.next_sweep = Deadline::after(SWEEP_INTERVAL);
+            sweep(&upkeep.channel, ttl, Effort::BACKGROUND);
+        }
+        upkeep.next_scan = Deadline::after(upkeep.mode.scan_interval());
+    }
+}
