@@ -146,8 +146,7 @@ impl Inbox {
             return self.gap("the folder holds too many files");
         }
         self.seen.insert(self.digest(name));
-        let step = self.advance(name);
-        if step > Some(1) {
+        if self.advance(name).is_some_and(|step| step > 1) {
             self.gap("a publisher's messages were deleted before they were read");
         }
         match self.channel.folder.read(name, Message::MAX_BYTES) {
@@ -159,8 +158,6 @@ impl Inbox {
                 }
                 Err(error) => self.skip(name, &error),
             },
-            // A late event, for a message that a rescan has dealt with and since forgotten.
-            Ok(None) if step == Some(0) => {}
             Ok(None) => self.gap("a message was deleted before it was read"),
             Err(error) => match error.kind() {
                 ErrorKind::Damaged | ErrorKind::PermissionDenied => self.skip(name, &error),
