@@ -88,7 +88,7 @@ impl Subscription {
     ) -> Result<Self> {
         // One place is kept free for the gap.
         let (sender, receiver) = crossbeam_channel::bounded(QUEUE_CAPACITY + 1);
-        let queue = Queue { sender, tail: Tail::Message };
+        let queue = Queue { sender, tail: Tail::Message, link: Link::Up };
         let notifier = Notifier(Arc::new(Mutex::new(Sink::Queue(queue))));
         let attach = Box::new(move |notifier| Ok(Box::new(attach(notifier)?) as Attachment));
         let attachment = Mutex::new(Some((Origin::here(), attach(notifier.clone())?)));
@@ -120,7 +120,11 @@ impl Subscription {
 
     /// From now on, runs `listener` on the backplane's own thread instead of queueing.
     pub(crate) fn forward_to(&self, listener: Arc<dyn Listener>) {
-        *lock(&self.notifier.0) = Sink::Listener(listener.clone());
+        let mut sink = lock(&self.notifier.0);
+        if let Sink::Queue(queue) = std::mem::replace(&mut *sink, Sink::Listener(listener.clone()))
+        {
+            listener.link_changed(queue.link);
+        }
         self.receiver.try_iter().for_each(|notification| listener.notify(notification));
     }
 }
@@ -140,6 +144,16 @@ impl fmt::Debug for Subscription {
 /// Takes notifications as they arrive. It must not block, nor own the subscription.
 pub(crate) trait Listener: Send + Sync {
     fn notify(&self, notification: Notification);
+
+    /// Stands in for the gap that each change of the link is.
+    fn link_changed(&self, link: Link);
+}
+
+/// Whether a subscription can hear at present.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    Up,
+    Down,
 }
 
 /// The sending end of a [`Subscription`], for use in your own [`Backplane`].
@@ -159,6 +173,27 @@ impl Notifier {
             Sink::Listener(listener) => listener.notify(notification),
         }
     }
+
+    /// Says that nothing can be heard until [`resume`](Self::resume). The subscriber gets a gap,
+    /// and a cache serves nothing from memory as fresh meanwhile.
+    pub fn interrupt(&self) {
+        self.change_link(Link::Down);
+    }
+
+    /// Ends an interruption. The subscriber gets another gap, for what was sent during it.
+    pub fn resume(&self) {
+        self.change_link(Link::Up);
+    }
+
+    fn change_link(&self, link: Link) {
+        match &mut *lock(&self.0) {
+            Sink::Queue(queue) => {
+                queue.link = link;
+                queue.push(Notification::Gap);
+            }
+            Sink::Listener(listener) => listener.link_changed(link),
+        }
+    }
 }
 
 impl fmt::Debug for Notifier {
@@ -170,6 +205,7 @@ impl fmt::Debug for Notifier {
 struct Queue {
     sender: Sender<Notification>,
     tail: Tail,
+    link: Link,
 }
 
 /// What was queued last.

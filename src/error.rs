@@ -128,6 +128,14 @@ impl Error {
         Self::new(kind, format!("cannot {operation} {}: {cause}", path.display())).caused_by(cause)
     }
 
+    /// Whether the store as a whole may be working, although this read or write failed.
+    pub(crate) fn is_about_one_record(&self) -> bool {
+        matches!(
+            self.0.kind,
+            ErrorKind::InvalidInput | ErrorKind::Damaged | ErrorKind::UnsupportedFormat
+        )
+    }
+
     pub(crate) fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
         Arc::make_mut(&mut self.0).source = Some(cause.into().into());
         self

@@ -3,6 +3,7 @@
 mod backend;
 mod backplane;
 mod bytes;
+mod cache;
 mod clock;
 mod error;
 mod expiry;
@@ -12,11 +13,15 @@ mod locker;
 mod message;
 mod process;
 mod store;
+mod versions;
 mod wait;
 
 use host::sys;
 
 pub use backplane::{Backplane, Notification, Notifier, Subscription};
+pub use cache::{
+    Answer, Cache, CacheBuilder, Codec, Entry, OnWaitTimeout, Options, RawBytes, Stats,
+};
 pub use clock::TestClock;
 pub use error::{Error, ErrorKind, LoadError, Outcome, Result};
 pub use expiry::Expiry;

@@ -1,5 +1,6 @@
 //! The parts that work through a directory.
 
+mod cache_folder;
 mod directory;
 mod flock;
 mod folder;
@@ -13,5 +14,8 @@ mod table;
 
 pub use directory::{Access, Directory};
 pub use locker::{FileLocker, FileLockerBuilder};
-pub use store::{FileStore, FileStoreBuilder};
 pub use mailbox::{FileBackplane, FileBackplaneBuilder};
+pub use store::{FileStore, FileStoreBuilder};
+
+pub(crate) use cache_folder::join_cache;
+pub(crate) use directory::Area;

@@ -1,0 +1,316 @@
+//! Checks a cache's settings, and wires its parts.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::engine::{Announcer, Engine, Follower, Levels};
+use super::local::{Local, Sizing, Weigher};
+use super::plain::Plain;
+use super::stats::Observer;
+use super::storeless::Storeless;
+use super::turns::{ThreadLocker, Turns};
+use super::{Cache, Codec, Options};
+use crate::backend::{Backend, Binding};
+use crate::clock::{Clock, millis};
+use crate::host::{Area, join_cache};
+use crate::limits::check_size;
+use crate::process::random;
+use crate::versions::Versions;
+use crate::{
+    Access, Backplane, Directory, Error, FileBackplane, FileLocker, FileStore, Locker, Result,
+    Store, TestClock,
+};
+
+const DEFAULT_CAPACITY: u64 = 10_000;
+const MAX_NAME_BYTES: usize = 1024;
+
+/// Configures a [`Cache`].
+///
+/// With no directory, server or store, the cache lives in this process's memory alone.
+#[must_use]
+pub struct CacheBuilder<V> {
+    name: String,
+    codec: Box<dyn Codec<V>>,
+    pub(super) options: Options,
+    directory: Option<Directory>,
+    /// Each choice that was made. More than one is a conflict.
+    second_levels: Vec<SecondLevel>,
+    backplane: Option<Arc<dyn Backplane>>,
+    locker: Option<Arc<dyn Locker>>,
+    capacity: Option<u64>,
+    weight: Option<(u64, Weigher<V>)>,
+    memory_ttl: Option<Duration>,
+    max_disk_bytes: Option<u64>,
+    clock: Option<TestClock>,
+}
+
+enum SecondLevel {
+    Store(Arc<dyn Store>),
+    MemoryOnly,
+}
+
+impl SecondLevel {
+    fn setting(&self) -> &'static str {
+        match self {
+            Self::Store(_) => "store",
+            Self::MemoryOnly => "memory_only",
+        }
+    }
+}
+
+impl<V> CacheBuilder<V> {
+    pub(super) fn new(name: &str, codec: Box<dyn Codec<V>>) -> Self {
+        Self {
+            name: name.to_owned(),
+            codec,
+            options: Options::new(),
+            directory: None,
+            second_levels: Vec::new(),
+            backplane: None,
+            locker: None,
+            capacity: None,
+            weight: None,
+            memory_ttl: None,
+            max_disk_bytes: None,
+            clock: None,
+        }
+    }
+
+    /// Shares the cache with every process that opens it under the same name in `directory`.
+    ///
+    /// An owner's or group's directory holds the values, unless another store is given, and no
+    /// read there is stale. One that is open to everyone carries only notifications and locks, so
+    /// it needs a store or [`memory_only`](Self::memory_only).
+    pub fn directory(self, directory: &Directory) -> Self {
+        Self { directory: Some(directory.clone()), ..self }
+    }
+
+    /// Keeps values in `store`. Caches of different names may share one.
+    pub fn store(mut self, store: impl Store + 'static) -> Self {
+        self.second_levels.push(SecondLevel::Store(Arc::new(store)));
+        self
+    }
+
+    /// Keeps values in each process's memory only, even with a directory. Processes still see
+    /// each other's writes as invalidations, but each loads for itself.
+    pub fn memory_only(mut self) -> Self {
+        self.second_levels.push(SecondLevel::MemoryOnly);
+        self
+    }
+
+    /// Announces writes on `backplane`, and drops copies when others announce theirs.
+    pub fn backplane(self, backplane: impl Backplane + 'static) -> Self {
+        Self { backplane: Some(Arc::new(backplane)), ..self }
+    }
+
+    /// Lets one process at a time load a key, where the store cannot see to that. This crate's
+    /// stores can, and do not use it.
+    pub fn locker(self, locker: impl Locker + 'static) -> Self {
+        Self { locker: Some(Arc::new(locker)), ..self }
+    }
+
+    /// The most entries in memory. Default: 10,000.
+    pub fn capacity(self, entries: u64) -> Self {
+        Self { capacity: Some(entries), ..self }
+    }
+
+    /// Bounds memory by the sum of `weigh(key, value)` instead of by count. A weight counts as at
+    /// least 1 and at most `u32::MAX`, and a value heavier than `limit` is not kept in memory.
+    pub fn max_weight(
+        self,
+        limit: u64,
+        weigh: impl Fn(&str, &V) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        Self { weight: Some((limit, Box::new(weigh))), ..self }
+    }
+
+    /// How long a copy in memory is used before the store is asked again. It bounds staleness
+    /// where no directory or backplane tells of writes. Default: as long as the value is fresh.
+    pub fn memory_ttl(self, lifetime: Duration) -> Self {
+        Self { memory_ttl: Some(lifetime), ..self }
+    }
+
+    /// The approximate limit on the values in the directory. Default: 1 GiB.
+    pub fn max_disk_bytes(self, limit: u64) -> Self {
+        Self { max_disk_bytes: Some(limit), ..self }
+    }
+
+    /// Judges lifetimes by `clock`, in memory and in the directory. Default: the system's clock.
+    pub fn clock(self, clock: &TestClock) -> Self {
+        Self { clock: Some(clock.clone()), ..self }
+    }
+
+    fn check(&self) -> Result<()> {
+        let refuse = |message: &str| Err(Error::config(message));
+        let is_too_short =
+            |duration: Option<Duration>| duration.is_some_and(|duration| millis(duration) == 0);
+        let is_public = self
+            .directory
+            .as_ref()
+            .is_some_and(|directory| *directory.access() == Access::Everyone);
+        let has_files = self.directory.is_some() && self.second_levels.is_empty();
+        let has_store = has_files
+            || self.second_levels.iter().any(|level| !matches!(level, SecondLevel::MemoryOnly));
+        check_size("cache's name", self.name.len(), MAX_NAME_BYTES)
+            .map_err(|error| Error::config(error.to_string()))?;
+        match &self.second_levels[..] {
+            [first, second, ..] => refuse(&format!(
+                "{} and {} conflict: a cache has one store",
+                first.setting(),
+                second.setting()
+            )),
+            [] if is_public => refuse(
+                "a directory with Access::Everyone holds no values, because any user could plant one; \
+                 use Access::Group, give the cache a store or server, or ask for memory_only",
+            ),
+            _ if is_too_short(self.options.ttl) => refuse("ttl must be at least 1 ms"),
+            _ if is_too_short(self.options.sliding) => refuse("sliding must be at least 1 ms"),
+            _ if self.capacity == Some(0) => refuse("capacity must be at least 1"),
+            _ if self.weight.as_ref().is_some_and(|(limit, _)| *limit == 0) => {
+                refuse("max_weight must be at least 1")
+            }
+            _ if self.capacity.is_some() && self.weight.is_some() => {
+                refuse("capacity and max_weight conflict: choose one")
+            }
+            _ if self.memory_ttl.is_some() && !has_store => {
+                refuse("memory_ttl needs a store to ask; use ttl")
+            }
+            _ if self.max_disk_bytes.is_some() && !has_files => {
+                refuse("max_disk_bytes needs a directory that holds the values")
+            }
+            _ if self.max_disk_bytes.is_some_and(|limit| limit < 64 << 10) => {
+                refuse("max_disk_bytes must be at least 64 KiB")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
+    /// Opens the cache.
+    ///
+    /// # Errors
+    /// Fails if a setting is invalid or conflicts with another, if the directory or backplane
+    /// cannot be used, or if the directory records another store for this cache.
+    pub fn build(self) -> Result<Cache<V>> {
+        let name = self.name.clone();
+        self.check()
+            .and_then(|()| self.wire())
+            .map_err(|error| error.at(format_args!("cache {name:?}")))
+    }
+
+    fn wire(self) -> Result<Cache<V>> {
+        let clock = self.clock.clone().map_or(Clock::System, Clock::Test);
+        let observer = Arc::new(Observer::new(&self.name));
+        let binding = match self.second_levels.first() {
+            Some(SecondLevel::Store(store)) => store.bind(&self.name).transpose()?,
+            _ => None,
+        };
+        let store_name = match (&binding, self.second_levels.first()) {
+            (Some(Binding { identity, .. }), _) => identity,
+            (None, Some(SecondLevel::Store(_))) => "a store of the application's",
+            (None, Some(SecondLevel::MemoryOnly)) => "no store",
+            (None, None) => "the directory's own store",
+        };
+        let versions = match &self.directory {
+            Some(directory) => join_cache(directory, &self.name, store_name)?,
+            None => Versions::private()?,
+        };
+        let identity = self.identity(binding.as_ref());
+        let (backend, levels) = match binding {
+            Some(binding) => (binding.backend, Levels::MemoryAndStore),
+            None => self.open_backend(&clock, &observer)?,
+        };
+        let (capacity, weigher) = self.weight.unzip();
+        let capacity = capacity.or(self.capacity).unwrap_or(DEFAULT_CAPACITY);
+        let sizing =
+            Sizing { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
+        let local = Arc::new(Local::new(sizing, versions, clock, observer));
+        let listen = |backplane: Arc<dyn Backplane>| {
+            let subscription = backplane.subscribe()?;
+            let own_markers = (levels == Levels::MemoryOnly).then(|| backend.clone());
+            subscription.forward_to(Arc::new(Follower { local: local.clone(), own_markers }));
+            Ok::<_, Error>(Announcer::Backplane { backplane, subscription })
+        };
+        let announcer = match (self.backplane, &self.directory) {
+            (Some(backplane), _) => listen(backplane)?,
+            (None, Some(directory)) => {
+                let mailbox = Arc::new(FileBackplane::new(directory, &self.name)?);
+                if local.versions.is_shared() {
+                    Announcer::Mailbox {
+                        backplane: mailbox.clone(),
+                        has_listeners: Box::new(move || mailbox.has_listeners()),
+                    }
+                } else {
+                    listen(mailbox)?
+                }
+            }
+            (None, None) => Announcer::None,
+        };
+        let engine = Engine { local, backend, levels, codec: self.codec, announcer, identity };
+        Ok(Cache { engine: Arc::new(engine), options: Arc::new(self.options) })
+    }
+
+    /// The second level, where it is not a store with leases of its own.
+    fn open_backend(
+        &self,
+        clock: &Clock,
+        observer: &Arc<Observer>,
+    ) -> Result<(Arc<dyn Backend>, Levels)> {
+        let turns = || {
+            let locker = match (&self.locker, &self.directory) {
+                (Some(locker), _) => Some(locker.clone()),
+                (None, Some(directory)) => {
+                    Some(Arc::new(FileLocker::new(directory, &self.name)?) as _)
+                }
+                (None, None) => None,
+            };
+            Ok::<_, Error>(locker.map(|locker| Turns { locker, observer: observer.clone() }))
+        };
+        Ok(match (self.second_levels.first(), &self.directory) {
+            (Some(SecondLevel::Store(store)), _) => {
+                let threads_only = || Turns {
+                    locker: Arc::new(ThreadLocker::default()),
+                    observer: observer.clone(),
+                };
+                let plain =
+                    Plain::new(&self.name, store.clone(), turns()?.unwrap_or_else(threads_only));
+                (Arc::new(plain), Levels::MemoryAndStore)
+            }
+            (None, Some(directory)) => {
+                let mut files = FileStore::builder(directory, &self.name);
+                if let Some(limit) = self.max_disk_bytes {
+                    files = files.max_bytes(limit);
+                }
+                if let Some(clock) = &self.clock {
+                    files = files.clock(clock);
+                }
+                (files.build_in(Area::Caches)?.into_backend(), Levels::MemoryAndStore)
+            }
+            _ => {
+                (Arc::new(Storeless::new(&self.name, clock.clone(), turns()?)), Levels::MemoryOnly)
+            }
+        })
+    }
+
+    /// Lets a loader be told that it waits for itself, even through a handle built separately.
+    fn identity(&self, binding: Option<&Binding>) -> u64 {
+        let place = match (binding, &self.directory, &self.locker) {
+            (Some(binding), ..) => binding.identity.clone(),
+            (None, Some(directory), _) => directory.path().display().to_string(),
+            (None, None, Some(_)) => "a locker".to_owned(),
+            (None, None, None) => return random(),
+        };
+        xxh3_64(format!("{place}\0{}", self.name).as_bytes())
+    }
+}
+
+impl<V> fmt::Debug for CacheBuilder<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("CacheBuilder");
+        fields.field("name", &self.name).field("directory", &self.directory).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,325 @@
+//! The one load path. A single key is a batch of one.
+//!
+//! 1. Look in memory and the store.
+//! 2. Take the keys' turn in this process, then their leases in the store. If another caller has
+//!    either, give up what is held, wait, and start again: a waiter never takes a loader's result
+//!    directly, because a write may have outdated it.
+//! 3. Look again, since the last holder may have just finished.
+//! 4. Run the loader, and commit.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::activity::{Ticket, Turn};
+use super::commit::Commit;
+use super::engine::{Engine, Value};
+use super::life::Life;
+use super::read::Sighting;
+use super::stats::Count;
+use super::{Answer, Entry, OnWaitTimeout, Options};
+use crate::backend::Leases;
+use crate::clock::Timestamp;
+use crate::versions::Counter;
+use crate::wait::Deadline;
+use crate::{Error, ErrorKind, LoadError, Result};
+
+/// How often a thread that waits for another looks for a write by a different process.
+const TABLE_POLL: Duration = Duration::from_millis(25);
+
+/// One call's progress through the load path.
+pub(super) struct Load<'a, V> {
+    pub(super) engine: &'a Engine<V>,
+    pub(super) options: &'a Options,
+    keys: &'a [&'a str],
+    answers: Vec<Option<Answer<V>>>,
+    /// The places in `keys` that have no answer yet.
+    missing: Vec<usize>,
+}
+
+/// The right to load the missing keys.
+pub(super) struct Claim<'a> {
+    /// `None` if the store failed, in which case only memory gets the result.
+    pub(super) leases: Option<Box<dyn Leases + 'a>>,
+    pub(super) tenure: Tenure,
+    /// The keys that `leases` is for. Some may have found an answer since.
+    pub(super) keys: Vec<&'a str>,
+    /// Dropped after the leases, so that the threads which it wakes find them free.
+    _turn: Option<Turn<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Tenure {
+    Sole,
+    /// This caller ran out of patience, and loads alongside the holder.
+    Shared,
+}
+
+/// Whether a caller queues behind the other threads of its process.
+#[derive(Clone, Copy, PartialEq)]
+enum Queue {
+    InProcess,
+    /// Another process may have revoked their lease, which only the store can tell.
+    AtStore,
+}
+
+impl<'a, V: Value> Load<'a, V> {
+    /// `keys` are distinct.
+    pub(super) fn new(engine: &'a Engine<V>, keys: &'a [&'a str], options: &'a Options) -> Self {
+        Self {
+            engine,
+            options,
+            keys,
+            answers: vec![None; keys.len()],
+            missing: (0..keys.len()).collect(),
+        }
+    }
+
+    /// For a load of one key.
+    pub(super) fn run_one<E>(
+        self,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
+    ) -> Result<Answer<V>, LoadError<E>> {
+        let answer = self
+            .run(|entries| loader(&mut entries[0]).map(|value| vec![Some(value)]))?
+            .pop()
+            .flatten();
+        // A record with no value is never fresh nor a fallback, unless someone forged it.
+        Ok(answer
+            .ok_or_else(|| Error::new(ErrorKind::Damaged, "the stored record has no value"))?)
+    }
+
+    /// `loader` returns a value or `None` for each of its entries.
+    pub(super) fn run<E>(
+        mut self,
+        loader: impl FnOnce(&mut [Entry<V>]) -> Result<Vec<Option<V>>, E>,
+    ) -> Result<Vec<Option<Answer<V>>>, LoadError<E>> {
+        let Some(claim) = self.await_claim()? else { return Ok(self.answers) };
+        let mut sightings = self.look()?;
+        if sightings.is_empty() {
+            return Ok(self.answers);
+        }
+        let engine = self.engine;
+        let observer = engine.observer();
+        let beginning =
+            claim.leases.as_ref().and_then(|_| observer.tolerate(engine.markers().begin_load()));
+        let entry = |sighting: &mut Sighting<'_, V>| {
+            Entry::new(sighting.key, sighting.cached.take(), self.options)
+        };
+        let mut entries: Vec<_> = sightings.iter_mut().map(entry).collect();
+        observer.add(Count::Load, entries.len() as u64);
+        let loaded = {
+            let _loading = Loading::begin(engine.identity, &self.missing_keys());
+            loader(&mut entries)
+        };
+        let commit = Commit { engine, claim, beginning };
+        match loaded {
+            Ok(values) => {
+                commit.values(&sightings, &mut entries, &values)?;
+                self.missing
+                    .iter()
+                    .zip(values)
+                    .for_each(|(place, value)| self.answers[*place] = value.map(Answer::Fresh));
+                Ok(self.answers)
+            }
+            Err(error) => {
+                observer.add(Count::LoadFailure, entries.len() as u64);
+                commit.failure(&sightings, &entries);
+                self.fall_back(|index| &entries[index].options).ok_or(LoadError::Loader(error))
+            }
+        }
+    }
+
+    fn missing_keys(&self) -> Vec<&'a str> {
+        self.missing.iter().map(|place| self.keys[*place]).collect()
+    }
+
+    /// Answers the missing keys that need no load, and returns what is known of the others.
+    fn look(&mut self) -> Result<Vec<Sighting<'a, V>>> {
+        let before = self.engine.now();
+        let sightings =
+            self.engine.look(&self.missing_keys(), |life| self.need(life, before) != Need::Load);
+        let now = self.engine.now();
+        let mut unanswered = Vec::new();
+        for (place, sighting) in std::mem::take(&mut self.missing).into_iter().zip(sightings) {
+            match sighting.cached.as_ref().map_or(Need::Load, |cached| self.need(&cached.life, now))
+            {
+                Need::Nothing => self.answers[place] = self.engine.answer(sighting, now),
+                Need::Pause => {
+                    let message =
+                        "a loader for this key failed a moment ago, and the failure is shared";
+                    return Err(Error::new(ErrorKind::LoadFailed, message));
+                }
+                Need::Load => {
+                    self.missing.push(place);
+                    unanswered.push(sighting);
+                }
+            }
+        }
+        Ok(unanswered)
+    }
+
+    fn need(&self, life: &Life, now: Timestamp) -> Need {
+        if life.is_fresh(now) || (now < life.resting_until() && life.is_fallback(self.options, now))
+        {
+            Need::Nothing
+        } else if now < life.details().failed_until && self.options.failure_window().is_some() {
+            Need::Pause
+        } else {
+            Need::Load
+        }
+    }
+
+    /// Waits for the right to load. `None` if every key has its answer.
+    fn await_claim(&mut self) -> Result<Option<Claim<'a>>> {
+        let (engine, observer) = (self.engine, self.engine.observer());
+        let deadline = Deadline::after(self.options.patience());
+        let mut queue = Queue::InProcess;
+        observer.add(Count::Miss, self.look()?.len() as u64);
+        Loading::refuse_reentry(engine.identity, &self.missing_keys())?;
+        for round in 0usize.. {
+            let keys = self.missing_keys();
+            if keys.is_empty() {
+                break;
+            }
+            let is_patient = !deadline.has_passed();
+            let note_wait = || observer.add(Count::Wait, u64::from(round == 0));
+            let turn = engine
+                .local
+                .activity
+                .take_turn(&keys, |key| engine.local.versions.stamp(Counter::of_key(key)));
+            if let (Err(busy), Queue::InProcess, true) = (&turn, queue, is_patient) {
+                note_wait();
+                queue = self.await_thread(busy, deadline);
+            } else {
+                let leases = observer.tolerate(engine.backend.claim(&keys));
+                let is_contended = leases.as_ref().is_some_and(|leases| leases.is_contended());
+                if is_contended && is_patient {
+                    note_wait();
+                    if leases
+                        .is_some_and(|leases| observer.tolerate(leases.wait(deadline)).is_none())
+                    {
+                        deadline.sleep(TABLE_POLL);
+                    }
+                } else {
+                    let is_shared = is_contended || (turn.is_err() && queue == Queue::InProcess);
+                    let tenure = if is_shared { Tenure::Shared } else { Tenure::Sole };
+                    return self.accept(Claim { leases, tenure, keys, _turn: turn.ok() });
+                }
+            }
+            drop(turn);
+            self.look()?;
+        }
+        Ok(None)
+    }
+
+    fn await_thread(&self, busy: &Ticket<'_>, deadline: Deadline) -> Queue {
+        let (versions, counter) = (&self.engine.local.versions, Counter::of_key(busy.key));
+        if !versions.is_shared() {
+            busy.await_turn(deadline);
+            return Queue::InProcess;
+        }
+        while !busy.await_turn(deadline.min(Deadline::after(TABLE_POLL))) && !deadline.has_passed()
+        {
+            if busy.turn_stamp().is_some_and(|stamp| stamp != versions.stamp(counter)) {
+                return Queue::AtStore;
+            }
+        }
+        Queue::InProcess
+    }
+
+    /// Decides whether a caller that ran out of patience goes on.
+    fn accept(&mut self, claim: Claim<'a>) -> Result<Option<Claim<'a>>> {
+        if claim.tenure == Tenure::Sole {
+            return Ok(Some(claim));
+        }
+        self.engine.observer().count(Count::WaitTimeout);
+        if self.options.on_wait_timeout.unwrap_or_default() == OnWaitTimeout::Load {
+            return Ok(Some(claim));
+        }
+        drop(claim);
+        let options = self.options;
+        self.answers = self.fall_back(|_| options).ok_or_else(|| {
+            let message = format!(
+                "another loader of this key took longer than the wait of {:?}",
+                options.patience()
+            );
+            Error::new(ErrorKind::Timeout, message)
+        })?;
+        Ok(None)
+    }
+
+    /// All the answers, if every missing key has a value to fall back on. It looks again, because
+    /// a removal or the passing of time may have ended a fallback since.
+    fn fall_back<'o>(
+        &mut self,
+        options_of: impl Fn(usize) -> &'o Options,
+    ) -> Option<Vec<Option<Answer<V>>>> {
+        (0..self.missing.len()).try_for_each(|index| options_of(index).stale_window().map(drop))?;
+        let sightings = self.engine.look(&self.missing_keys(), |_| true);
+        let now = self.engine.now();
+        for (index, sighting) in sightings.iter().enumerate() {
+            sighting
+                .life()
+                .filter(|life| life.is_fresh(now) || life.is_fallback(options_of(index), now))?;
+        }
+        for (place, sighting) in self.missing.iter().zip(sightings) {
+            self.answers[*place] = self.engine.answer(sighting, now);
+        }
+        Some(std::mem::take(&mut self.answers))
+    }
+}
+
+/// What a caller must do about a record.
+#[derive(PartialEq)]
+enum Need {
+    Nothing,
+    /// Give up for now, as a load has just failed.
+    Pause,
+    Load,
+}
+
+thread_local! {
+    /// Hashes of the caches and keys whose loaders this thread is inside.
+    static LOADING: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Marks keys as being loaded by this thread, which could never wait for itself.
+struct Loading {
+    outer: usize,
+}
+
+impl Loading {
+    fn hashes(cache: u64, keys: &[&str]) -> impl Iterator<Item = u64> {
+        keys.iter().map(move |key| xxh3_64_with_seed(key.as_bytes(), cache))
+    }
+
+    fn begin(cache: u64, keys: &[&str]) -> Self {
+        let outer = LOADING.try_with(|loading| {
+            let outer = loading.borrow().len();
+            loading.borrow_mut().extend(Self::hashes(cache, keys));
+            outer
+        });
+        Self { outer: outer.unwrap_or(0) }
+    }
+
+    fn refuse_reentry(cache: u64, keys: &[&str]) -> Result<()> {
+        let is_inside = |loading: &RefCell<Vec<u64>>| {
+            Self::hashes(cache, keys).any(|hash| loading.borrow().contains(&hash))
+        };
+        if LOADING.try_with(is_inside).unwrap_or(false) {
+            return Err(Error::new(
+                ErrorKind::Reentrant,
+                "a loader asked for the key that it is loading",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Loading {
+    fn drop(&mut self) {
+        LOADING.try_with(|loading| loading.borrow_mut().truncate(self.outer)).ok();
+    }
+}

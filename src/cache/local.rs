@@ -1,0 +1,323 @@
+//! The first level: this process's copies, and whether each can be trusted.
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::activity::{Activity, Since, Ticket};
+use super::engine::Levels;
+use super::life::Life;
+use super::memory::Memory;
+use super::stats::{Count, Observer};
+use crate::clock::{Clock, Timestamp};
+use crate::process::lock;
+use crate::versions::{Counter, Stamp, Versions};
+use crate::{Result, sys};
+
+/// How often a cache that is in use checks on its directory and the clock.
+const UPKEEP_MILLIS: u64 = 250;
+
+/// Wall time that falls this far behind elapsed time was stepped back.
+const CLOCK_STEP: Duration = Duration::from_secs(1);
+
+pub(super) type Weigher<V> = Box<dyn Fn(&str, &V) -> u64 + Send + Sync>;
+
+/// A decoded record.
+#[derive(Clone)]
+pub(super) struct Cached<V> {
+    /// `None` if it only says that a load failed.
+    pub(super) value: Option<V>,
+    pub(super) life: Life,
+}
+
+#[derive(Clone)]
+struct Replica<V> {
+    cached: Cached<V>,
+    /// From then on, the store must be asked again.
+    trusted_until: Timestamp,
+    stamp: Stamp,
+    tags_stamp: Stamp,
+    counter: Counter,
+}
+
+/// How far a copy can be trusted. One that a write has outdated is not offered at all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Trust {
+    Full,
+    /// No write is known, but it is time to ask the store.
+    Due,
+    /// Some tag was removed, which may be one of its own.
+    TagsChanged,
+}
+
+/// A reason why this process may not hear of others' writes.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Isolation {
+    TableLost = 1,
+    LinkDown = 2,
+}
+
+/// What was known of a key before the store or a loader was asked. Take it first.
+pub(super) struct Watch<'a> {
+    ticket: Ticket<'a>,
+    pub(super) counter: Counter,
+    stamp: Stamp,
+    tags_stamp: Stamp,
+}
+
+pub(super) struct Local<V> {
+    memory: Memory<Replica<V>>,
+    pub(super) versions: Versions,
+    pub(super) activity: Activity,
+    pub(super) clock: Clock,
+    pub(super) observer: Arc<Observer>,
+    weigher: Option<Weigher<V>>,
+    memory_ttl: Duration,
+    isolation: AtomicU8,
+    /// When upkeep last ran, and in which process.
+    upkept_at: AtomicU64,
+    upkept_forks: AtomicU64,
+    /// Wall and elapsed time at the last upkeep.
+    clock_reading: Mutex<(Timestamp, Duration)>,
+}
+
+pub(super) struct Sizing<V> {
+    pub(super) capacity: u64,
+    pub(super) weigher: Option<Weigher<V>>,
+    pub(super) memory_ttl: Duration,
+}
+
+impl<V: Clone + Send + Sync> Local<V> {
+    pub(super) fn new(
+        sizing: Sizing<V>,
+        versions: Versions,
+        clock: Clock,
+        observer: Arc<Observer>,
+    ) -> Self {
+        sys::count_forks();
+        Self {
+            memory: Memory::new(sizing.capacity),
+            versions,
+            activity: Activity::default(),
+            observer,
+            weigher: sizing.weigher,
+            memory_ttl: sizing.memory_ttl,
+            isolation: AtomicU8::new(0),
+            upkept_at: AtomicU64::new(0),
+            upkept_forks: AtomicU64::new(sys::forks()),
+            clock_reading: Mutex::new((clock.now(), clock.elapsed())),
+            clock,
+        }
+    }
+
+    /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
+    #[inline]
+    pub(super) fn hit(
+        &self,
+        key: &str,
+        accept: impl FnOnce(&Life, Timestamp) -> bool,
+    ) -> Option<V> {
+        let now = self.clock.at_latest();
+        if self.needs_upkeep(now) {
+            return None;
+        }
+        let value = self.memory.get(key, |copy| {
+            let Cached { value, life } = &copy.cached;
+            let is_hit = life.is_fresh(now)
+                && self.trust(copy, now) == Some(Trust::Full)
+                && accept(life, now);
+            if is_hit { value.clone() } else { None }
+        })?;
+        self.observer.count_hit();
+        Some(value)
+    }
+
+    #[inline]
+    fn trust(&self, copy: &Replica<V>, now: Timestamp) -> Option<Trust> {
+        if self.versions.stamp(copy.counter) != copy.stamp {
+            None
+        } else if !copy.cached.life.details().tags.is_empty()
+            && self.versions.stamp(Counter::TAGS) != copy.tags_stamp
+        {
+            Some(Trust::TagsChanged)
+        } else if now < copy.trusted_until {
+            Some(Trust::Full)
+        } else {
+            Some(Trust::Due)
+        }
+    }
+
+    pub(super) fn copy(&self, key: &str, now: Timestamp) -> Option<(Cached<V>, Trust)> {
+        self.memory.get(key, |copy| {
+            let trust = self.trust(copy, now).filter(|_| now < copy.cached.life.kept_until)?;
+            Some((copy.cached.clone(), trust))
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    pub(super) fn watch<'a>(&'a self, key: &'a str) -> Watch<'a> {
+        let counter = Counter::of_key(key);
+        let (stamp, tags_stamp) =
+            (self.versions.stamp(counter), self.versions.stamp(Counter::TAGS));
+        Watch { ticket: self.activity.ticket(key), counter, stamp, tags_stamp }
+    }
+
+    /// Keeps what was read from the store, or drops the copy if there was nothing.
+    pub(super) fn keep_read(&self, watch: &Watch<'_>, cached: Option<Cached<V>>) {
+        let copy = cached.map(|cached| self.prepare(watch, watch.stamp, cached));
+        watch.ticket.if_unchanged(|| self.place(watch.ticket.key, copy));
+    }
+
+    /// Keeps a loader's result, unless a write or another load came first.
+    pub(super) fn keep_loaded(&self, watch: &Watch<'_>, cached: Cached<V>) -> bool {
+        let copy = self.prepare(watch, watch.stamp, cached);
+        watch.ticket.change(|since| {
+            if since == Since::Unchanged {
+                self.place(watch.ticket.key, Some(copy));
+            }
+            since == Since::Unchanged
+        })
+    }
+
+    /// Ends a write, and keeps its value if there is one.
+    ///
+    /// Of two writers at once, only the store knows which came last. The copy's stamp allows for
+    /// our own bump alone, and the ticket tells of other threads, so then no copy is trusted.
+    pub(super) fn keep_written(
+        &self,
+        watch: &Watch<'_>,
+        cached: Option<Cached<V>>,
+        levels: Levels,
+    ) {
+        let stamp = self.versions.after_own_write(watch.stamp);
+        let copy = cached.map(|cached| self.prepare(watch, stamp, cached));
+        watch.ticket.change(|since| {
+            let is_last = since == Since::Unchanged || levels == Levels::MemoryOnly;
+            self.place(watch.ticket.key, copy.filter(|_| is_last));
+            true
+        });
+    }
+
+    /// Drops a copy, and outdates whatever this process is reading or loading for the key.
+    pub(super) fn evict(&self, key: &str) {
+        self.activity.change(key, || self.memory.remove(key));
+    }
+
+    /// Like [`evict`](Self::evict), but keeps the copy as a fallback, for a cache with no store.
+    /// `before` is the key's stamp from before this write's own bump.
+    pub(super) fn expire(&self, key: &str, before: Stamp) {
+        let now = self.clock.now();
+        self.activity.change(key, || {
+            let copy = self.memory.get(key, |copy| (copy.stamp == before).then(|| copy.clone()));
+            let Some(mut copy) = copy else { return self.memory.remove(key) };
+            copy.cached.life.expire(now);
+            copy.stamp = self.versions.after_own_write(before);
+            self.memory.replace(key, copy);
+        });
+    }
+
+    /// Runs the user's weigher, so call it under no lock.
+    fn prepare(&self, watch: &Watch<'_>, stamp: Stamp, cached: Cached<V>) -> (Replica<V>, u32) {
+        let (now, life) = (self.clock.now(), &cached.life);
+        // Read after the watch was taken, so an isolation that began since has outdated the stamp.
+        let trusted_until = if self.is_isolated() {
+            Timestamp::ZERO
+        } else if life.is_fresh(now) {
+            life.fresh_until.min(life.renewal_due())
+        } else {
+            life.resting_until()
+        };
+        let weight = match (&self.weigher, &cached.value) {
+            (Some(weigh), Some(value)) => {
+                weigh(watch.ticket.key, value).clamp(1, u32::MAX.into()) as u32
+            }
+            _ => 1,
+        };
+        let trusted_until = trusted_until.min(now + self.memory_ttl);
+        (
+            Replica {
+                cached,
+                trusted_until,
+                stamp,
+                tags_stamp: watch.tags_stamp,
+                counter: watch.counter,
+            },
+            weight,
+        )
+    }
+
+    fn place(&self, key: &str, copy: Option<(Replica<V>, u32)>) {
+        let Some((copy, weight)) = copy else { return self.memory.remove(key) };
+        let now = self.clock.now();
+        let is_dead = |copy: &Replica<V>| {
+            now >= copy.cached.life.kept_until || self.trust(copy, now).is_none()
+        };
+        self.observer.add(Count::Eviction, self.memory.insert(key, copy, weight, is_dead));
+    }
+
+    /// Outdates every copy, because a write may have gone unheard.
+    pub(super) fn drop_all(&self) {
+        self.versions.bump(Counter::ALL);
+        self.observer.count(Count::Gap);
+    }
+
+    pub(super) fn is_isolated(&self) -> bool {
+        self.isolation.load(Ordering::SeqCst) != 0
+    }
+
+    pub(super) fn begin_isolation(&self, reason: Isolation) {
+        if self.isolation.fetch_or(reason as u8, Ordering::SeqCst) & reason as u8 == 0 {
+            self.drop_all();
+        }
+    }
+
+    pub(super) fn end_isolation(&self, reason: Isolation) {
+        if self.isolation.load(Ordering::SeqCst) & reason as u8 != 0 {
+            // First, so that no copy from the isolation is taken for fresh once the flag is clear.
+            self.drop_all();
+            self.isolation.fetch_and(!(reason as u8), Ordering::SeqCst);
+        }
+    }
+
+    #[inline]
+    fn needs_upkeep(&self, now: Timestamp) -> bool {
+        // The subtraction wraps, so a clock that went back asks for upkeep too.
+        now.0.wrapping_sub(self.upkept_at.load(Ordering::Acquire)) >= UPKEEP_MILLIS
+            || self.upkept_forks.load(Ordering::Acquire) != sys::forks()
+    }
+
+    /// Notices a wiped directory, a clock that was set back, and a fork. No copy is served until
+    /// it is done.
+    pub(super) fn upkeep(&self, resubscribe: impl FnOnce() -> Result<()>) {
+        if !self.needs_upkeep(self.clock.at_latest()) {
+            return;
+        }
+        let mut reading = lock(&self.clock_reading);
+        let started = self.clock.at_latest();
+        // Elapsed time is read on both sides, so that a pause in here cannot look like a step.
+        let expected = reading.0 + self.clock.elapsed().saturating_sub(reading.1);
+        *reading = (self.clock.now(), self.clock.elapsed());
+        if reading.0 + CLOCK_STEP < expected {
+            log::warn!("cache {:?}: the clock was set back; dropping memory", self.observer.cache);
+            self.versions.bump(Counter::ALL);
+        }
+        match self.observer.tolerate(self.versions.rejoin()) {
+            Some(()) => self.end_isolation(Isolation::TableLost),
+            None => self.begin_isolation(Isolation::TableLost),
+        }
+        if self.upkept_forks.load(Ordering::Acquire) != sys::forks() {
+            self.activity.end_all_turns();
+        }
+        if let Err(error) = resubscribe() {
+            self.observer.swallow(Count::BackplaneError, &error);
+        }
+        self.upkept_forks.store(sys::forks(), Ordering::Release);
+        // A test clock may stand still, so with one, every read does upkeep.
+        if matches!(self.clock, Clock::System) {
+            self.upkept_at.store(started.0, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! A bounded map whose readers take no lock and write nothing that is shared.
+//!
+//! New keys wait in a small window. One that leaves it unread is dropped and remembered as a
+//! ghost, so that scans and loops do not push out the keys that are read again and again. Among
+//! those, a clock hand finds the least used.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use foldhash::fast::RandomState;
+use papaya::{Guard, HashMap, LocalGuard};
+
+use crate::process::lock;
+
+/// Reads beyond this many are not counted, so a hot key's readers write nothing.
+const MAX_USES: u8 = 3;
+
+/// The window holds one in this many keys.
+const WINDOW_SHARE: usize = 50;
+
+/// How many keys each insertion checks for being dead.
+const REAPED_PER_INSERT: usize = 2;
+
+/// Values this heavy are freed as soon as their readers are done, not in batches.
+const HEAVY: u32 = 16 << 10;
+
+struct Item<T> {
+    value: T,
+    seat: u32,
+    uses: AtomicU8,
+}
+
+type Map<T> = HashMap<Arc<str>, Item<T>, RandomState>;
+
+pub(super) struct Memory<T> {
+    map: Map<T>,
+    /// Every change to `map` happens under this lock, so the two always hold the same keys.
+    seating: Mutex<Seating>,
+}
+
+struct Resident {
+    key: Arc<str>,
+    weight: u32,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    New,
+    Settled,
+}
+
+#[derive(Default)]
+struct Seating {
+    capacity: u64,
+    weight: u64,
+    seats: Vec<Option<Resident>>,
+    free: Vec<u32>,
+    window: VecDeque<u32>,
+    /// Hashes of keys that left the window unread. Later ones overwrite earlier ones.
+    ghosts: Vec<u16>,
+    hasher: RandomState,
+    hand: usize,
+    reaper: usize,
+}
+
+impl<T: Send + Sync> Memory<T> {
+    pub(super) fn new(capacity: u64) -> Self {
+        let seating = Mutex::new(Seating { capacity, ..Seating::default() });
+        Self { map: HashMap::with_hasher(RandomState::default()), seating }
+    }
+
+    #[inline]
+    pub(super) fn get<R>(&self, key: &str, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let guard = self.map.guard();
+        let item = self.map.get(key, &guard)?;
+        let found = read(&item.value)?;
+        let uses = item.uses.load(Relaxed);
+        if uses < MAX_USES {
+            item.uses.store(uses + 1, Relaxed);
+        }
+        Some(found)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    /// Returns how many live values were evicted to make room. Those that `is_dead` go first.
+    pub(super) fn insert(
+        &self,
+        key: &str,
+        value: T,
+        weight: u32,
+        is_dead: impl Fn(&T) -> bool,
+    ) -> u64 {
+        let mut editor = self.edit();
+        if u64::from(weight) > editor.seating.capacity {
+            editor.remove(key);
+            return 1;
+        }
+        editor.reap(is_dead);
+        let seat = editor.put(key, value, weight);
+        editor.graduate();
+        while editor.is_over_capacity() {
+            if let Some(victim) = editor.advance_hand(seat) {
+                editor.evict(victim);
+            }
+        }
+        editor.evicted
+    }
+
+    /// Changes the value of a key that is present, and keeps its weight.
+    pub(super) fn replace(&self, key: &str, value: T) {
+        let mut editor = self.edit();
+        let seat = self.map.get(key, &editor.guard).map(|item| item.seat as usize);
+        if let Some(weight) =
+            seat.and_then(|seat| Some(editor.seating.seats[seat].as_ref()?.weight))
+        {
+            editor.put(key, value, weight);
+        }
+    }
+
+    pub(super) fn remove(&self, key: &str) {
+        if self.map.pin().contains_key(key) {
+            self.edit().remove(key);
+        }
+    }
+
+    fn edit(&self) -> Editor<'_, T> {
+        Editor { map: &self.map, seating: lock(&self.seating), guard: self.map.guard(), evicted: 0 }
+    }
+}
+
+struct Editor<'a, T> {
+    map: &'a Map<T>,
+    // Declared first, so that the lock is released before `guard` frees any values.
+    seating: std::sync::MutexGuard<'a, Seating>,
+    guard: LocalGuard<'a>,
+    evicted: u64,
+}
+
+impl<T> Editor<'_, T> {
+    fn is_over_capacity(&self) -> bool {
+        self.seating.weight > self.seating.capacity
+    }
+
+    fn len(&self) -> usize {
+        self.seating.seats.len() - self.seating.free.len()
+    }
+
+    fn item(&self, seat: usize) -> Option<&Item<T>> {
+        self.map.get(&*self.seating.seats[seat].as_ref()?.key, &self.guard)
+    }
+
+    fn put(&mut self, key: &str, value: T, weight: u32) -> usize {
+        let old = self.map.get(key, &self.guard).map(|old| (old.seat, old.uses.load(Relaxed)));
+        let seating = &mut *self.seating;
+        let (seat, uses) = old.unwrap_or_else(|| {
+            let seat = seating.free.pop().unwrap_or_else(|| {
+                seating.seats.push(None);
+                seating.seats.len() as u32 - 1
+            });
+            seating.window.push_back(seat);
+            (seat, 0)
+        });
+        let newcomer = || Resident { key: key.into(), weight: 0, standing: Standing::New };
+        let resident = seating.seats[seat as usize].get_or_insert_with(newcomer);
+        let old_weight = std::mem::replace(&mut resident.weight, weight);
+        seating.weight = seating.weight - u64::from(old_weight) + u64::from(weight);
+        self.map.insert(resident.key.clone(), Item { value, seat, uses: uses.into() }, &self.guard);
+        self.free_if_heavy(old_weight);
+        seat as usize
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Some(seat) = self.map.get(key, &self.guard).map(|item| item.seat) {
+            self.vacate(seat as usize);
+        }
+    }
+
+    fn evict(&mut self, seat: usize) {
+        self.vacate(seat);
+        self.evicted += 1;
+    }
+
+    /// The seat may stay in the window. That only brings its next resident's turn forward.
+    fn vacate(&mut self, seat: usize) {
+        if let Some(resident) = self.seating.seats[seat].take() {
+            self.seating.weight -= u64::from(resident.weight);
+            self.seating.free.push(seat as u32);
+            self.map.remove(&*resident.key, &self.guard);
+            self.free_if_heavy(resident.weight);
+        }
+    }
+
+    fn free_if_heavy(&self, weight: u32) {
+        if weight >= HEAVY {
+            self.guard.flush();
+        }
+    }
+
+    fn reap(&mut self, is_dead: impl Fn(&T) -> bool) {
+        for _ in 0..REAPED_PER_INSERT.min(self.len()) {
+            let seat = (self.seating.reaper + 1) % self.seating.seats.len();
+            self.seating.reaper = seat;
+            if self.item(seat).is_some_and(|item| is_dead(&item.value)) {
+                self.vacate(seat);
+            }
+        }
+    }
+
+    /// Moves keys out of the window. The newest always stays in it.
+    fn graduate(&mut self) {
+        while self.seating.window.len() > (self.len() / WINDOW_SHARE).max(1) {
+            let Some(seat) = self.seating.window.pop_front().map(|seat| seat as usize) else {
+                return;
+            };
+            let is_new =
+                self.seating.seats[seat].as_ref().is_some_and(|it| it.standing == Standing::New);
+            if !is_new || self.seating.window.back() == Some(&(seat as u32)) {
+                continue;
+            }
+            let was_read = self.item(seat).is_some_and(|item| item.uses.load(Relaxed) > 0);
+            if self.is_over_capacity() && !was_read {
+                // A returning ghost gets one look at the hand, and no more: in a loop every key
+                // returns, and swapping them all would hit none.
+                let victim = if self.haunt(seat) { self.advance_hand(seat) } else { None };
+                self.evict(victim.unwrap_or(seat));
+            }
+            if let Some(resident) = &mut self.seating.seats[seat] {
+                resident.standing = Standing::Settled;
+            }
+        }
+    }
+
+    /// Remembers the key in `seat` as a ghost, and says whether it already was one.
+    fn haunt(&mut self, seat: usize) -> bool {
+        let wanted = self.len();
+        let seating = &mut *self.seating;
+        if seating.ghosts.len() <= wanted / 2 {
+            seating.ghosts = vec![0; wanted];
+        }
+        let hash =
+            seating.hasher.hash_one(seating.seats[seat].as_ref().map(|resident| &resident.key));
+        let (place, mark) = (hash as usize % seating.ghosts.len(), (hash >> 48) as u16 | 1);
+        std::mem::replace(&mut seating.ghosts[place], mark) == mark
+    }
+
+    /// Takes one use from the next resident, or returns its seat if it has none left.
+    fn advance_hand(&mut self, spared: usize) -> Option<usize> {
+        let seat = (self.seating.hand + 1) % self.seating.seats.len();
+        self.seating.hand = seat;
+        let is_newest = self.seating.window.back() == Some(&(seat as u32)) && self.len() > 2;
+        let item = self.item(seat).filter(|_| seat != spared && !is_newest)?;
+        match item.uses.load(Relaxed) {
+            0 => Some(seat),
+            uses => {
+                item.uses.store(uses - 1, Relaxed);
+                None
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn stays_within_capacity_and_never_mixes_values_up(
+            capacity in 1..200u64,
+            steps in prop::collection::vec((0..120u8, 0..4u8, 1..20u32), 0..600),
+        ) {
+            let memory = Memory::new(capacity);
+            let mut model = std::collections::HashMap::new();
+            for (number, (key, action, weight)) in steps.into_iter().enumerate() {
+                let key = key.to_string();
+                match action {
+                    0 => {
+                        memory.remove(&key);
+                        model.remove(&key);
+                    }
+                    1 => prop_assert!(memory.get(&key, |it| Some(*it)).is_none_or(|it| Some(&it) == model.get(&key))),
+                    _ => {
+                        memory.insert(&key, (number, weight), weight, |_| false);
+                        let is_kept = memory.map.pin().contains_key(&*key);
+                        prop_assert_eq!(is_kept, u64::from(weight) <= capacity);
+                        model.insert(key, (number, weight));
+                    }
+                }
+                let weight: u64 = memory.map.pin().values().map(|item| u64::from(item.value.1)).sum();
+                prop_assert!(weight <= capacity);
+                prop_assert_eq!(weight, lock(&memory.seating).weight);
+            }
+        }
+    }
+}

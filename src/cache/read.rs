@@ -1,0 +1,262 @@
+//! Finds what memory and the store hold for some keys.
+
+use std::time::Duration;
+
+use super::Answer;
+use super::codec::codec_error;
+use super::engine::{Engine, Levels, Value};
+use super::life::Life;
+use super::local::{Cached, Trust, Watch};
+use super::markers::generation;
+use super::record::Record;
+use super::stats::Count;
+use crate::backend::{Address, Found, Put, Replaces};
+use crate::clock::Timestamp;
+use crate::{ErrorKind, Expiry, Result};
+
+/// A record from further in the future than this was written before the clock was set back.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Level {
+    Memory,
+    Store,
+}
+
+/// What is known of one key.
+pub(super) struct Sighting<'a, V> {
+    pub(super) key: &'a str,
+    pub(super) watch: Watch<'a>,
+    /// It is valid, but perhaps not fresh.
+    pub(super) cached: Option<Cached<V>>,
+    level: Level,
+    /// The stored record that `cached` was decoded from.
+    pub(super) record: Option<Vec<u8>>,
+    /// What a load would replace, or `None` if it must leave the store alone.
+    pub(super) replaces: Option<Replaces>,
+}
+
+impl<V: Value> Sighting<'_, V> {
+    /// The life of the value, if there is one.
+    pub(super) fn life(&self) -> Option<&Life> {
+        self.cached.as_ref().filter(|cached| cached.value.is_some()).map(|cached| &cached.life)
+    }
+}
+
+impl<V: Value> Engine<V> {
+    /// Looks in memory, and in the store for keys whose copy is in doubt or not `enough`.
+    /// A failure of the store is counted, and leaves what memory has.
+    pub(super) fn look<'a>(
+        &'a self,
+        keys: &[&'a str],
+        enough: impl Fn(&Life) -> bool,
+    ) -> Vec<Sighting<'a, V>> {
+        self.upkeep();
+        let now = self.now();
+        let mut doubts = Vec::with_capacity(keys.len());
+        let mut sight = |key: &&'a str| {
+            let watch = self.local.watch(key);
+            let (cached, trust) = self.local.copy(key, now).unzip();
+            let is_settled = trust == Some(Trust::Full)
+                && cached.as_ref().is_some_and(|cached| enough(&cached.life));
+            doubts.push((!is_settled).then_some(trust));
+            Sighting {
+                key,
+                watch,
+                cached,
+                level: Level::Memory,
+                record: None,
+                replaces: Some(Replaces::Anything),
+            }
+        };
+        let mut sightings: Vec<_> = keys.iter().map(&mut sight).collect();
+        let mut in_doubt: Vec<_> =
+            sightings.iter_mut().zip(doubts).filter_map(|(it, doubt)| Some((it, doubt?))).collect();
+        match self.levels {
+            _ if in_doubt.is_empty() => {}
+            Levels::MemoryOnly => {
+                in_doubt.iter_mut().for_each(|(it, trust)| self.recheck_copy(it, *trust))
+            }
+            Levels::MemoryAndStore => self.ask_store(&mut in_doubt),
+        }
+        sightings
+    }
+
+    fn ask_store(&self, in_doubt: &mut [(&mut Sighting<'_, V>, Option<Trust>)]) {
+        let keys: Vec<_> = in_doubt.iter().map(|(sighting, _)| sighting.key).collect();
+        let stored = self.observer().tolerate(self.read_records(&keys));
+        let mut stored = stored.into_iter().flatten();
+        for (sighting, trust) in in_doubt {
+            let Some(stored) = stored.next() else {
+                self.make_do(sighting, *trust);
+                continue;
+            };
+            sighting.replaces = Some(stored.replaces);
+            match stored.valid {
+                Ok(valid) => self.adopt(sighting, valid),
+                Err(error) => {
+                    if error.kind() == ErrorKind::UnsupportedFormat {
+                        sighting.replaces = None;
+                    }
+                    self.observer().swallow(Count::StoreError, &error);
+                    self.make_do(sighting, *trust);
+                }
+            }
+        }
+    }
+
+    /// Reads records, and checks them against the markers.
+    fn read_records(&self, keys: &[&str]) -> Result<Vec<Stored>> {
+        let addresses: Vec<_> =
+            keys.iter().map(|key| Address::Entry(key)).chain([Address::Epoch]).collect();
+        let mut found = self.backend.read(&addresses)?;
+        let (epoch, now) = (generation(&found.pop().unwrap_or(Ok(None)))?, self.now());
+        let mut stored: Vec<_> = keys
+            .iter()
+            .zip(found)
+            .map(|(key, found)| Stored::check(key, found, epoch, now))
+            .collect();
+        let lives: Vec<_> =
+            stored.iter().filter_map(|it| Some(&it.valid.as_ref().ok()?.as_ref()?.life)).collect();
+        let mut are_intact = self.markers().verify(&lives)?.into_iter();
+        for valid in stored.iter_mut().filter_map(|it| it.valid.as_mut().ok()) {
+            valid.take_if(|_| are_intact.next() != Some(true));
+        }
+        Ok(stored)
+    }
+
+    /// Takes the store's word for a key.
+    fn adopt(&self, sighting: &mut Sighting<'_, V>, valid: Option<Valid>) {
+        (sighting.cached, sighting.level) = (None, Level::Store);
+        if let Some(mut valid) = valid {
+            match valid.value().map(|bytes| self.codec.decode(bytes)).transpose() {
+                Ok(value) => {
+                    self.observer().tolerate(self.renew(sighting.key, &mut valid));
+                    sighting.replaces = Some(Replaces::record(&valid.bytes));
+                    sighting.cached = Some(Cached { value, life: valid.life });
+                    sighting.record = Some(valid.bytes);
+                }
+                Err(cause) => {
+                    self.observer().swallow(Count::CodecError, &codec_error::<V>("decode", cause))
+                }
+            }
+        }
+        self.local.keep_read(&sighting.watch, sighting.cached.clone());
+    }
+
+    /// Records a read of a sliding value, unless its record has just been replaced.
+    fn renew(&self, key: &str, valid: &mut Valid) -> Result<()> {
+        let now = self.now();
+        let Some(life) = valid.life.renewed(now) else { return Ok(()) };
+        self.markers().prolong(&life, now)?;
+        let bytes = Record { life: life.clone(), ..Record::decode(key, &valid.bytes)? }.encode(key);
+        let (expiry, replaces) =
+            (Expiry::between(now, life.kept_until), Replaces::record(&valid.bytes));
+        if self.backend.swap(Address::Entry(key), &Put { value: &bytes, expiry, replaces })? {
+            (valid.bytes, valid.life) = (bytes, life);
+        }
+        Ok(())
+    }
+
+    /// Keeps of a doubted copy what holds without the store's word.
+    fn make_do(&self, sighting: &mut Sighting<'_, V>, trust: Option<Trust>) {
+        if trust == Some(Trust::TagsChanged) {
+            sighting.cached = None;
+        }
+        if let Some(cached) = sighting.cached.as_mut().filter(|_| self.local.is_isolated()) {
+            cached.life.fresh_until = Timestamp::ZERO;
+        }
+    }
+
+    /// With no store, a doubted copy is checked against the markers in memory.
+    fn recheck_copy(&self, sighting: &mut Sighting<'_, V>, trust: Option<Trust>) {
+        // Through a table alone, we never learn which tag another process removed.
+        if self.local.is_isolated()
+            || (trust == Some(Trust::TagsChanged) && self.local.versions.is_shared())
+        {
+            return self.make_do(sighting, trust);
+        }
+        let Some(cached) = &mut sighting.cached else { return };
+        let now = self.now();
+        if self
+            .observer()
+            .tolerate(self.markers().verify(&[&cached.life]))
+            .is_none_or(|intact| intact != [true])
+        {
+            sighting.cached = None;
+        } else if let Some(life) = cached.life.renewed(now) {
+            self.observer().tolerate(self.markers().prolong(&life, now));
+            cached.life = life;
+        } else if trust != Some(Trust::TagsChanged) {
+            return;
+        }
+        self.local.keep_read(&sighting.watch, sighting.cached.clone());
+    }
+
+    /// Gives out the sighting's value, and counts it.
+    pub(super) fn answer(&self, sighting: Sighting<'_, V>, now: Timestamp) -> Option<Answer<V>> {
+        let Cached { value, life } = sighting.cached?;
+        let value = value?;
+        if !life.is_fresh(now) {
+            self.observer().count(Count::StaleAnswer);
+            return Some(Answer::Stale(value));
+        }
+        match sighting.level {
+            Level::Memory => self.observer().count_hit(),
+            Level::Store => self.observer().count(Count::StoreHit),
+        }
+        Some(Answer::Fresh(value))
+    }
+
+    /// Reads without loading. A value is returned until the time that `served_until` picks.
+    pub(super) fn read(
+        &self,
+        keys: &[&str],
+        served_until: impl Fn(&Life) -> Timestamp,
+    ) -> Vec<Option<Answer<V>>> {
+        let sightings = self.look(keys, |_| true);
+        let now = self.now();
+        let answer = |sighting: Sighting<'_, V>| {
+            if !sighting.life().is_some_and(|life| life.is_fresh(now)) {
+                self.observer().count(Count::Miss);
+            }
+            let is_served = now < served_until(sighting.life()?);
+            is_served.then(|| self.answer(sighting, now))?
+        };
+        sightings.into_iter().map(answer).collect()
+    }
+}
+
+/// What the store holds for a key.
+struct Stored {
+    replaces: Replaces,
+    valid: Result<Option<Valid>>,
+}
+
+/// A whole record that nothing has invalidated.
+struct Valid {
+    bytes: Vec<u8>,
+    life: Life,
+    /// The value is the end of the record.
+    value_len: Option<usize>,
+}
+
+impl Valid {
+    fn value(&self) -> Option<&[u8]> {
+        self.value_len.map(|len| &self.bytes[self.bytes.len() - len..])
+    }
+}
+
+impl Stored {
+    fn check(key: &str, found: Found, epoch: Option<u64>, now: Timestamp) -> Self {
+        let replaces = Replaces::found(&found);
+        let check = |bytes: Vec<u8>| {
+            let Record { epoch: own_epoch, written_at, life, value } = Record::decode(key, &bytes)?;
+            let is_valid =
+                Some(own_epoch) == epoch && written_at <= now + CLOCK_SKEW && now < life.kept_until;
+            let value_len = value.map(<[u8]>::len);
+            Ok(is_valid.then_some(Valid { bytes, life, value_len }))
+        };
+        Self { replaces, valid: found.and_then(|bytes| bytes.map_or(Ok(None), check)) }
+    }
+}

@@ -1,0 +1,151 @@
+//! The bytes that a cache keeps in its store for one key.
+
+use std::time::Duration;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::life::{Details, Life, Sliding, Tag};
+use crate::bytes::{Reader, put_counted};
+use crate::clock::{Timestamp, millis};
+use crate::limits::check_size;
+use crate::process::random;
+use crate::{Error, ErrorKind, Result};
+
+const MAGIC: [u8; 3] = *b"HCR";
+const VERSION: u8 = 1;
+
+/// Every version has its checksum here, over all that follows, so that a newer record is told
+/// from a damaged one.
+const CHECKSUM: std::ops::Range<usize> = 4..12;
+
+const HAS_VALUE: u8 = 1;
+const HAS_SLIDING: u8 = 2;
+const HAS_REFRESH: u8 = 4;
+const HAS_FAILURE: u8 = 8;
+const HAS_VALIDATOR: u8 = 16;
+
+const MAX_TAGS: usize = 64;
+const MAX_TAG_BYTES: usize = 256;
+const MAX_VALIDATOR_BYTES: usize = 1024;
+
+pub(super) fn check_tag(tag: &str) -> Result<()> {
+    check_size("tag", tag.len(), MAX_TAG_BYTES)
+}
+
+pub(super) fn check_limits(details: &Details) -> Result<()> {
+    if details.tags.len() > MAX_TAGS {
+        return Err(Error::invalid(format!(
+            "the entry has {} tags; the limit is {MAX_TAGS}",
+            details.tags.len()
+        )));
+    }
+    details.tags.iter().try_for_each(|tag| check_tag(&tag.name))?;
+    check_size("validator", details.validator.as_ref().map_or(0, String::len), MAX_VALIDATOR_BYTES)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record<'a> {
+    /// The record is valid while the cache's epoch marker holds this.
+    pub(crate) epoch: u64,
+    pub(crate) written_at: Timestamp,
+    pub(crate) life: Life,
+    /// `None` in a record that only says that a load failed.
+    pub(crate) value: Option<&'a [u8]>,
+}
+
+/// Seeded with the key, so that no key's record passes for another's.
+fn checksum(key: &str, version: u8, body: &[u8]) -> [u8; 8] {
+    xxh3_64_with_seed(body, xxh3_64(key.as_bytes()) ^ u64::from(version)).to_le_bytes()
+}
+
+impl<'a> Record<'a> {
+    /// No two encodings start alike, which lets a conditional write name a record by its start.
+    pub(crate) fn encode(&self, key: &str) -> Vec<u8> {
+        let (life, details) = (&self.life, self.life.details());
+        let mut flags = if self.value.is_some() { HAS_VALUE } else { 0 };
+        let mut numbers = vec![random(), self.epoch, self.written_at.0];
+        numbers.extend([life.fresh_until.0, life.stale_until.0, life.kept_until.0]);
+        if let Some(Sliding { window, fresh_limit, hard_limit }) = details.sliding {
+            flags |= HAS_SLIDING;
+            numbers.extend([millis(window), fresh_limit.0, hard_limit.0]);
+        }
+        if let Some(refresh_at) = details.refresh_at {
+            flags |= HAS_REFRESH;
+            numbers.push(refresh_at.0);
+        }
+        if life.resting_until() > Timestamp::ZERO {
+            flags |= HAS_FAILURE;
+            numbers.extend([details.retry_at.0, details.failed_until.0]);
+        }
+        if details.validator.is_some() {
+            flags |= HAS_VALIDATOR;
+        }
+        let value = self.value.unwrap_or_default();
+        let mut out = Vec::with_capacity(128 + value.len());
+        out.extend(
+            MAGIC
+                .into_iter()
+                .chain([VERSION])
+                .chain([0; 8])
+                .chain([flags, details.tags.len() as u8]),
+        );
+        out.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
+        if let Some(validator) = &details.validator {
+            put_counted(&mut out, validator.as_bytes());
+        }
+        for tag in &details.tags {
+            put_counted(&mut out, tag.name.as_bytes());
+            out.extend(tag.generation.to_le_bytes());
+        }
+        out.extend_from_slice(value);
+        let checksum = checksum(key, VERSION, &out[CHECKSUM.end..]);
+        out[CHECKSUM].copy_from_slice(&checksum);
+        out
+    }
+
+    pub(crate) fn decode(key: &str, bytes: &'a [u8]) -> Result<Self> {
+        let damaged =
+            || Error::new(ErrorKind::Damaged, "the stored record is damaged, or is not a cache's");
+        let mut reader = Reader(bytes);
+        match (reader.array(), reader.u8(), reader.array()) {
+            (Some(MAGIC), Some(version), Some(sum)) if sum == checksum(key, version, reader.0) => {
+                match version {
+                    VERSION => Self::decode_body(reader).ok_or_else(damaged),
+                    newer => Err(Error::newer_format("record", newer)),
+                }
+            }
+            _ => Err(damaged()),
+        }
+    }
+
+    pub(crate) fn decode_body(mut reader: Reader<'a>) -> Option<Self> {
+        let (flags, tag_count, _nonce, epoch) =
+            (reader.u8()?, reader.u8()?, reader.u64()?, reader.u64()?);
+        let has = |flag: u8| flags & flag != 0;
+        let mut time = || reader.u64().map(Timestamp);
+        let (written_at, fresh_until, stale_until, kept_until) =
+            (time()?, time()?, time()?, time()?);
+        let mut details = Details::default();
+        if has(HAS_SLIDING) {
+            let window = Duration::from_millis(time()?.0);
+            details.sliding = Some(Sliding { window, fresh_limit: time()?, hard_limit: time()? });
+        }
+        if has(HAS_REFRESH) {
+            details.refresh_at = Some(time()?);
+        }
+        if has(HAS_FAILURE) {
+            (details.retry_at, details.failed_until) = (time()?, time()?);
+        }
+        let text =
+            |reader: &mut Reader<'_>| Some(str::from_utf8(reader.counted()?).ok()?.to_owned());
+        if has(HAS_VALIDATOR) {
+            details.validator = Some(text(&mut reader)?);
+        }
+        for _ in 0..tag_count {
+            details.tags.push(Tag { name: text(&mut reader)?, generation: reader.u64()? });
+        }
+        check_limits(&details).ok()?;
+        let life = Life::new(fresh_until, stale_until, kept_until, details);
+        Some(Self { epoch, written_at, life, value: has(HAS_VALUE).then_some(reader.0) })
+    }
+}
