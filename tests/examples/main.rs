@@ -1,0 +1,55 @@
+//! Runs the examples. Plain `cargo test` builds them; before `cargo test --test examples`, run
+//! `cargo build --examples`.
+
+use std::process::Command;
+
+/// The lines that an example prints, with runs of spaces closed up. It must succeed.
+fn run(example: &str) -> Vec<String> {
+    let this_test = std::env::current_exe().unwrap();
+    let program = this_test
+        .ancestors()
+        .map(|folder| folder.join(format!("examples/{example}{}", std::env::consts::EXE_SUFFIX)))
+        .find(|program| program.is_file())
+        .expect("the example is not built: run `cargo build --examples`");
+    let output = Command::new(program).output().unwrap();
+    let [printed, errors] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{example}: {}\n{printed}{errors}", output.status);
+    assert_eq!(errors, "");
+    printed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+#[test]
+fn workers_load_once_stay_fresh_hear_every_update_and_recover() {
+    let lines = run("workers");
+    assert_eq!(lines.len(), 6, "{lines:#?}");
+    assert_eq!(lines[1], "loads: 10 for 10000 requests over 10 products");
+    assert_eq!(lines[2], "stale reads: 0 of 800 after 200 updates");
+    assert_eq!(lines[3], "notifications: 800 of 800 delivered by the watcher threads");
+    assert!(lines[4].starts_with("killed loader: 1 took over, 4 of 4 served"), "{lines:#?}");
+}
+
+#[test]
+fn fifty_copies_of_token_fetch_once() {
+    assert_eq!(run("token"), ["copies served: 50 of 50", "fetches: 1", "distinct tokens: 1"]);
+}
+
+#[test]
+fn lock_does_its_job_under_the_lock() {
+    let lines = run("lock");
+    assert_eq!(lines.len(), 3, "{lines:#?}");
+    assert!(lines[1].ends_with("is writing the report"), "{lines:#?}");
+    assert!(lines[2].starts_with("done"), "{lines:#?}");
+}
+
+#[test]
+fn backplane_hears_in_order_what_another_process_publishes() {
+    let lines = run("backplane");
+    let events = |verb: &str| -> (Vec<&str>, Vec<&str>) {
+        lines.iter().filter_map(|line| line.split_once(verb)).unzip()
+    };
+    let ((publishers, published), (listeners, heard)) = (events(" publishes "), events(" hears "));
+    assert_eq!(published, ["Set 42", "Expire 7", "Remove 42"]);
+    assert_eq!(heard, published);
+    assert_ne!(publishers[0], listeners[0]);
+}
