@@ -1,0 +1,72 @@
+//! A loader may fail with any type, and `?` carries the failure on.
+
+use std::error::Error;
+
+use hostcache::{Cache, ErrorKind, LoadError};
+
+/// Not `Clone`.
+#[derive(Debug, thiserror::Error)]
+enum ShopError {
+    #[error("sold out")]
+    SoldOut,
+    #[error(transparent)]
+    Cache(#[from] hostcache::Error),
+}
+
+impl From<LoadError<Self>> for ShopError {
+    fn from(error: LoadError<Self>) -> Self {
+        match error {
+            LoadError::Loader(error) => error,
+            LoadError::Cache(error) => error.into(),
+        }
+    }
+}
+
+fn cache() -> Cache<u32> {
+    Cache::builder("stock").build().unwrap()
+}
+
+/// The message that a loader's `$error` has once `?` has turned it into `$target`.
+macro_rules! message_as {
+    ($target:ty, $error:expr) => {{
+        let call = || -> Result<u32, $target> { Ok(cache().get_or_load("k", || Err($error))?) };
+        call().unwrap_err().to_string()
+    }};
+}
+
+#[test]
+fn errors_convert_into_anyhow() {
+    type Sendable = Box<dyn Error + Send + Sync>;
+    assert_eq!(message_as!(anyhow::Error, anyhow::anyhow!("sold out")), "sold out");
+    assert_eq!(message_as!(anyhow::Error, Sendable::from("sold out")), "sold out");
+    assert_eq!(message_as!(anyhow::Error, "sold out".to_owned()), "sold out");
+    assert_eq!(message_as!(anyhow::Error, ShopError::SoldOut), "sold out");
+}
+
+#[test]
+fn errors_convert_into_a_box() {
+    assert_eq!(message_as!(Box<dyn Error>, anyhow::anyhow!("sold out")), "sold out");
+    assert_eq!(message_as!(Box<dyn Error>, Box::<dyn Error>::from("sold out")), "sold out");
+    assert_eq!(message_as!(Box<dyn Error>, "sold out".to_owned()), "sold out");
+    assert_eq!(message_as!(Box<dyn Error + Send + Sync>, ShopError::SoldOut), "sold out");
+}
+
+#[test]
+fn an_application_tells_its_own_error_from_the_caches() {
+    let stock = |key: &str| -> Result<u32, ShopError> {
+        Ok(cache().get_or_load(key, || Err(ShopError::SoldOut))?)
+    };
+    assert!(matches!(stock("k"), Err(ShopError::SoldOut)));
+    let refused = stock(&"k".repeat(1 << 20));
+    assert!(
+        matches!(refused, Err(ShopError::Cache(error)) if error.kind() == ErrorKind::InvalidInput)
+    );
+}
+
+#[test]
+fn an_error_needs_no_trait_at_all() {
+    struct Bare<'a>(&'a str);
+    let reason = String::from("sold out");
+    let result = cache().get_or_load("k", || Err(Bare(&reason)));
+    assert!(matches!(result, Err(LoadError::Loader(Bare(told))) if told == reason));
+}
