@@ -1,4 +1,29 @@
-//! A synchronous cache that the processes of one machine share through a directory.
+//! A synchronous cache that the processes of one machine share through a directory, with no
+//! server and no async runtime.
+//!
+//! Hits come from each process's own memory. One process loads a missing value for all, and once
+//! a write returns, no process on an owner's or group's directory reads the older value as fresh.
+//!
+//! ```
+//! use hostcache::{Access, Cache, Directory};
+//!
+//! # let temp = tempfile::tempdir()?;
+//! # let path = temp.path().join("shop");
+//! let dir = Directory::open(path, Access::Owner)?;
+//! let cache = Cache::<u32>::builder("prices").directory(&dir).build()?;
+//! assert_eq!(cache.get_or_load("tea", || "3".parse())?, 3);
+//!
+//! // This could be in another process.
+//! let other = Cache::<u32>::builder("prices").directory(&dir).build()?;
+//! other.set("tea", 4)?;
+//!
+//! assert_eq!(cache.get("tea")?, Some(4));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Start with [`Directory`], [`Cache`] and [`CacheBuilder`]. The parts [`FileLocker`],
+//! [`FileBackplane`] and [`FileStore`] each work alone, and a cache takes your own through the
+//! traits [`Locker`], [`Backplane`] and [`Store`].
 
 mod backend;
 mod backplane;
@@ -29,3 +54,7 @@ pub use host::*;
 pub use locker::{LockGuard, Locker};
 pub use message::{Action, Message, Target};
 pub use store::Store;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
