@@ -3,8 +3,10 @@
 #![allow(dead_code, unused_imports, unused_macros, reason = "each suite uses a part")]
 
 pub mod contract;
+pub mod folder_store;
 pub mod memory_store;
 pub mod process;
+pub mod setups;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once};
