@@ -19,6 +19,9 @@ const STEP_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 /// A dead loader's token goes after this long, and a load that takes longer is not stored.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 
+/// A claim whose leases keep ending under it counts as contended after this many tries.
+const MAX_CLAIMS: usize = 8;
+
 pub(super) struct Plain {
     store: Arc<dyn Store>,
     turns: Turns,
@@ -75,6 +78,18 @@ impl Plain {
         })
     }
 
+    fn first_ended<'t>(
+        &self,
+        tokens: &'t [(String, Vec<u8>)],
+    ) -> Result<Option<&'t (String, Vec<u8>)>> {
+        for lease @ (key, token) in tokens {
+            if self.store.get(&self.lease(key))?.as_ref() != Some(token) {
+                return Ok(Some(lease));
+            }
+        }
+        Ok(None)
+    }
+
     /// Ends the lease if it is still `token`, and then stores `put`.
     fn end_lease(&self, key: &str, token: &[u8], put: Option<&Put<'_>>) -> Result<bool> {
         self.atomically(Address::Entry(key), |name| {
@@ -120,15 +135,27 @@ impl Backend for Plain {
     }
 
     fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
-        let tokens = keys
-            .iter()
-            .map(|key| Ok(((*key).to_owned(), self.token(key)?)))
-            .collect::<Result<Vec<_>>>()?;
         // The lock is named after the token, so that a write ends the loader's turn.
         let lock_name = |(key, token): &(String, Vec<u8>)| {
             format!("{}:{}", self.lease(key), token.escape_ascii())
         };
-        let taken = self.turns.try_take(tokens.iter().map(lock_name));
+        let mut attempts = 0;
+        let (tokens, taken) = loop {
+            let tokens = keys
+                .iter()
+                .map(|key| Ok(((*key).to_owned(), self.token(key)?)))
+                .collect::<Result<Vec<_>>>()?;
+            let mut taken = self.turns.try_take(tokens.iter().map(lock_name));
+            // A lease may have ended before we got its lock, which then keeps nobody out.
+            if taken.busy.is_none() {
+                taken.busy = self.first_ended(&tokens)?.map(lock_name);
+                attempts += 1;
+                if taken.busy.is_some() && attempts < MAX_CLAIMS {
+                    continue;
+                }
+            }
+            break (tokens, taken);
+        };
         Ok(Box::new(PlainLeases { plain: self, tokens, taken }))
     }
 }
