@@ -7,6 +7,7 @@
 //! So once a write returns, no copy made before it passes step 3. Keys share counters, and a
 //! collision costs one read of the store.
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
@@ -43,6 +44,12 @@ impl Counter {
 /// The sum of a counter and [`Counter::ALL`]. Both only grow, so it changes when either does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp(u64);
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// Says whether a mapped table is still the one that other processes find.
 pub(crate) type Liveness = Arc<dyn Fn() -> bool + Send + Sync>;

@@ -18,7 +18,7 @@ use crate::clock::{Clock, millis};
 use crate::host::{Area, join_cache};
 use crate::limits::check_size;
 use crate::process::random;
-use crate::versions::Versions;
+use crate::versions::{Counter, Versions};
 use crate::{
     Access, Backplane, Directory, Error, FileBackplane, FileLocker, FileStore, Locker, Result,
     Store, TestClock,
@@ -202,7 +202,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             .map_err(|error| error.at(format_args!("cache {name:?}")))
     }
 
-    fn wire(self) -> Result<Cache<V>> {
+    fn wire(mut self) -> Result<Cache<V>> {
         let clock = self.clock.clone().map_or(Clock::System, Clock::Test);
         let observer = Arc::new(Observer::new(&self.name));
         let binding = match self.second_levels.first() {
@@ -220,15 +220,15 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             None => Versions::private()?,
         };
         let identity = self.identity(binding.as_ref());
-        let (backend, levels) = match binding {
-            Some(binding) => (binding.backend, Levels::MemoryAndStore),
-            None => self.open_backend(&clock, &observer)?,
-        };
-        let (capacity, weigher) = self.weight.unzip();
+        let (capacity, weigher) = self.weight.take().unzip();
         let capacity = capacity.or(self.capacity).unwrap_or(DEFAULT_CAPACITY);
         let sizing =
             Sizing { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
         let local = Arc::new(Local::new(sizing, versions, clock, observer));
+        let (backend, levels) = match binding {
+            Some(binding) => (binding.backend, Levels::MemoryAndStore),
+            None => self.open_backend(&local)?,
+        };
         let listen = |backplane: Arc<dyn Backplane>| {
             let subscription = backplane.subscribe()?;
             let own_markers = (levels == Levels::MemoryOnly).then(|| backend.clone());
@@ -255,11 +255,8 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
     }
 
     /// The second level, where it is not a store with leases of its own.
-    fn open_backend(
-        &self,
-        clock: &Clock,
-        observer: &Arc<Observer>,
-    ) -> Result<(Arc<dyn Backend>, Levels)> {
+    fn open_backend(&self, local: &Arc<Local<V>>) -> Result<(Arc<dyn Backend>, Levels)> {
+        let observer = &local.observer;
         let turns = || {
             let locker = match (&self.locker, &self.directory) {
                 (Some(locker), _) => Some(locker.clone()),
@@ -291,7 +288,12 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                 (files.build_in(Area::Caches)?.into_backend(), Levels::MemoryAndStore)
             }
             _ => {
-                (Arc::new(Storeless::new(&self.name, clock.clone(), turns()?)), Levels::MemoryOnly)
+                let stamp = local.versions.is_shared().then(|| {
+                    let local = local.clone();
+                    Box::new(move |key: &str| local.versions.stamp(Counter::of_key(key))) as _
+                });
+                let storeless = Storeless::new(&self.name, local.clock.clone(), turns()?, stamp);
+                (Arc::new(storeless), Levels::MemoryOnly)
             }
         })
     }

@@ -83,7 +83,7 @@ impl<V: Value> Engine<V> {
 /// Applies other processes' writes, on the backplane's thread.
 pub(super) struct Follower<V> {
     pub(super) local: Arc<Local<V>>,
-    /// The markers of a cache with no store, which nobody else can update.
+    /// The markers and locks of a cache with no store, which nobody else can update.
     pub(super) own_markers: Option<Arc<dyn Backend>>,
 }
 
@@ -106,6 +106,10 @@ impl<V: Value> Listener for Follower<V> {
                 self.local.versions.bump(Counter::TAGS);
             }
             (Target::All, _) => self.local.versions.bump(Counter::ALL),
+        }
+        // Only now, so that the load is outdated before the next one can begin.
+        if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_markers) {
+            self.local.observer.tolerate(backend.revoke(key));
         }
     }
 

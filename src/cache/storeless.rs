@@ -2,6 +2,9 @@
 //!
 //! It keeps the markers, and no entries. Every commit succeeds: with memory as the only level,
 //! a key's ticket already tells a late load from a timely one.
+//!
+//! A write must still end the loader's turn. With a shared table, the lock is named after the
+//! key's stamp. Without one, the holder's process releases the lock when it hears of the write.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -9,9 +12,10 @@ use std::sync::Mutex;
 use super::turns::{Taken, Turns};
 use crate::backend::{Address, Backend, Found, Leases, Put};
 use crate::clock::{Clock, Timestamp};
-use crate::process::lock;
+use crate::process::{lock, random};
+use crate::versions::Stamp;
 use crate::wait::Deadline;
-use crate::{Expiry, Result};
+use crate::{Expiry, LockGuard, Result};
 
 /// Past this many live tags, markers are dropped, and their entries with them.
 const MAX_TAGS: usize = 1 << 20;
@@ -21,7 +25,12 @@ pub(super) struct Storeless {
     clock: Clock,
     cache: String,
     turns: Option<Turns>,
+    shared_stamp: Option<StampOf>,
+    /// The guard of each key that is being loaded, and the claim that it belongs to.
+    held: Mutex<HashMap<String, (u64, LockGuard)>>,
 }
+
+pub(super) type StampOf = Box<dyn Fn(&str) -> Stamp + Send + Sync>;
 
 type Name = (&'static str, String);
 
@@ -31,8 +40,20 @@ fn name(address: Address<'_>) -> Name {
 }
 
 impl Storeless {
-    pub(super) fn new(cache: &str, clock: Clock, turns: Option<Turns>) -> Self {
-        Self { markers: Mutex::default(), clock, cache: cache.to_owned(), turns }
+    pub(super) fn new(
+        cache: &str,
+        clock: Clock,
+        turns: Option<Turns>,
+        shared_stamp: Option<StampOf>,
+    ) -> Self {
+        Self {
+            markers: Mutex::default(),
+            clock,
+            cache: cache.to_owned(),
+            turns,
+            shared_stamp,
+            held: Mutex::default(),
+        }
     }
 }
 
@@ -45,11 +66,14 @@ impl Backend for Storeless {
             .collect())
     }
 
-    fn write(&self, _: Address<'_>, _: &[u8], _: Expiry) -> Result<()> {
-        Ok(())
+    fn write(&self, address: Address<'_>, _: &[u8], _: Expiry) -> Result<()> {
+        self.delete(address)
     }
 
     fn delete(&self, address: Address<'_>) -> Result<()> {
+        if let Address::Entry(key) = address {
+            return self.revoke(key);
+        }
         lock(&self.markers).remove(&name(address));
         Ok(())
     }
@@ -75,28 +99,61 @@ impl Backend for Storeless {
         Ok(true)
     }
 
-    fn revoke(&self, _: &str) -> Result<()> {
+    fn revoke(&self, key: &str) -> Result<()> {
+        // Bound to a name, so that the user's guard is dropped after the map is unlocked.
+        let _guard = lock(&self.held).remove(key);
         Ok(())
     }
 
     fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
-        let names = keys
-            .iter()
-            .map(|key| format!("hostcache:{}:{}:lease:{key}", self.cache.len(), self.cache));
-        Ok(Box::new(Locks(self.turns.as_ref().map(|turns| (turns, turns.try_take(names))))))
+        let mut locks =
+            Locks { storeless: self, taken: Taken::default(), id: random(), keys: Vec::new() };
+        let Some(turns) = &self.turns else { return Ok(Box::new(locks)) };
+        let name = |key: &&str| {
+            let stamp = self.shared_stamp.as_ref().map(|stamp| stamp(key).to_string());
+            let (cache, stamp) = (&self.cache, stamp.unwrap_or_default());
+            format!("hostcache:{}:{cache}:lease:{key}:{stamp}", cache.len())
+        };
+        locks.taken = turns.try_take(keys.iter().map(name));
+        if self.shared_stamp.is_none() && !locks.is_contended() {
+            for (key, guard) in keys.iter().zip(locks.taken.guards.drain(..)) {
+                let _replaced = lock(&self.held).insert((*key).to_owned(), (locks.id, guard));
+                locks.keys.push((*key).to_owned());
+            }
+        }
+        Ok(Box::new(locks))
     }
 }
 
-struct Locks<'a>(Option<(&'a Turns, Taken)>);
+struct Locks<'a> {
+    storeless: &'a Storeless,
+    taken: Taken,
+    id: u64,
+    /// The keys whose guards were put in [`Storeless::held`].
+    keys: Vec<String>,
+}
+
+impl Drop for Locks<'_> {
+    fn drop(&mut self) {
+        for key in &self.keys {
+            let mut held = lock(&self.storeless.held);
+            // A write may have ended this turn already, and another begun.
+            if held.get(key).is_some_and(|(id, _)| *id == self.id) {
+                let _guard = held.remove(key);
+                drop(held);
+            }
+        }
+    }
+}
 
 impl Leases for Locks<'_> {
     fn is_contended(&self) -> bool {
-        self.0.as_ref().is_some_and(|(_, taken)| taken.busy.is_some())
+        self.taken.busy.is_some()
     }
 
-    fn wait(self: Box<Self>, deadline: Deadline) -> Result<()> {
-        if let Some((turns, taken)) = self.0 {
-            turns.wait(taken, deadline);
+    fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
+        if let Some(turns) = &self.storeless.turns {
+            turns.wait(std::mem::take(&mut self.taken), deadline);
         }
         Ok(())
     }

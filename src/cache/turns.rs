@@ -24,7 +24,7 @@ pub(super) struct Turns {
 /// The locks that a caller got, up to the first that it did not.
 #[derive(Default)]
 pub(super) struct Taken {
-    guards: Vec<LockGuard>,
+    pub(super) guards: Vec<LockGuard>,
     pub(super) busy: Option<String>,
 }
 

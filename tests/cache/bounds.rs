@@ -15,7 +15,8 @@ fn memory_is_bounded_by_count(setup: &Setup) {
     }
     assert_eq!((cache.stats().l1_entries, cache.stats().evictions), (10, 90));
     let kept = (0..100).map(|n| n.to_string()).filter(|key| read(&cache, key) == *key).count();
-    let has_store = !matches!(setup.kind, Kind::Memory | Kind::MemoryWithDirectory);
+    let has_store =
+        !matches!(setup.kind, Kind::Memory | Kind::MemoryWithDirectory | Kind::MemoryWithEveryone);
     assert_eq!(kept, if has_store { 100 } else { 10 });
 }
 

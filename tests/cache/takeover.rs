@@ -81,13 +81,15 @@ fn a_write_ends_the_loaders_turn(setup: &Setup) {
 
 #[test]
 fn a_write_ends_the_loaders_turn_where_there_is_no_store() {
-    let stage = Stage::new(Kind::MemoryWithDirectory);
-    let [mut holder, mut waiter] = [(); 2].map(|()| worker(&stage));
-    holder.run("load key").reach("loading after none");
-    waiter.run("load-strictly key").reach("Timeout");
-    stage.open().remove("key").unwrap();
-    waiter.run("load-strictly key").reach("loading after none").run("return v2").reach("got v2");
-    assert_eq!(holder.run("return v1").reach("got v1").ask("get key"), "miss");
+    for kind in [Kind::MemoryWithDirectory, Kind::MemoryWithEveryone] {
+        let stage = Stage::new(kind);
+        let [mut holder, mut waiter] = [(); 2].map(|()| worker(&stage));
+        holder.run("load key").reach("loading after none");
+        waiter.run("load key").reach("waiting");
+        stage.open().remove("key").unwrap();
+        waiter.reach("loading after none").run("return v2").reach("got v2");
+        assert_eq!(holder.run("return v1").reach("got v1").ask("get key"), "miss");
+    }
 }
 
 fn the_first_of_two_loads_is_stored_when_a_waiter_loses_patience(setup: &Setup) {

@@ -31,6 +31,8 @@ pub enum Kind {
     Memory,
     /// An owner's directory that carries invalidations and locks, but no values.
     MemoryWithDirectory,
+    /// The same, in a directory that is open to everyone.
+    MemoryWithEveryone,
 }
 
 /// Says how to open one cache. A child gets it as text.
@@ -48,7 +50,7 @@ pub struct Setup {
 impl Setup {
     pub fn directory(&self) -> Directory {
         let access = match self.kind {
-            Kind::Everyone => Access::Everyone,
+            Kind::Everyone | Kind::MemoryWithEveryone => Access::Everyone,
             _ => self.group.clone().map_or(Access::Owner, Access::Group),
         };
         Directory::open(&self.root, access).unwrap()
@@ -71,7 +73,9 @@ impl Setup {
                 builder.directory(&self.directory()).store(FolderStore::new(&self.store, clock))
             }
             Kind::Memory => builder,
-            Kind::MemoryWithDirectory => builder.directory(&self.directory()).memory_only(),
+            Kind::MemoryWithDirectory | Kind::MemoryWithEveryone => {
+                builder.directory(&self.directory()).memory_only()
+            }
         }
     }
 
@@ -160,6 +164,7 @@ macro_rules! per_setup {
         $crate::support::setups::per_setup!(@each $test:
             memory = Memory,
             memory_with_directory = MemoryWithDirectory,
+            memory_with_everyone = MemoryWithEveryone,
         );
     };
     (@each $test:ident: $($(#[$attribute:meta])* $name:ident = $kind:ident,)+) => {$(
