@@ -180,6 +180,19 @@ pub enum LoadError<E> {
     Cache(Error),
 }
 
+impl<E: From<Error>> LoadError<E> {
+    /// The loader's own error as it was, or the cache's converted to the same type.
+    ///
+    /// `?` keeps only the message of a loader's error. Use `map_err(LoadError::into_inner)` to
+    /// keep its causes, or to downcast it.
+    pub fn into_inner(self) -> E {
+        match self {
+            Self::Loader(error) => error,
+            Self::Cache(error) => error.into(),
+        }
+    }
+}
+
 impl<E: fmt::Display> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -95,7 +95,8 @@ impl<V> CacheBuilder<V> {
     }
 
     /// Keeps values in each process's memory only, even with a directory. Processes still see
-    /// each other's writes as invalidations, but each loads for itself.
+    /// each other's writes as invalidations, but each loads for itself. In an owner's or
+    /// group's directory a write also costs one in 16,000 other entries, which share its counter.
     pub fn memory_only(mut self) -> Self {
         self.second_levels.push(SecondLevel::MemoryOnly);
         self
@@ -128,7 +129,8 @@ impl<V> CacheBuilder<V> {
     }
 
     /// How long a copy in memory is used before the store is asked again. It bounds staleness
-    /// where no directory or backplane tells of writes. Default: as long as the value is fresh.
+    /// where no directory or backplane tells of writes, while the store answers. Default: as long
+    /// as the value is fresh.
     pub fn memory_ttl(self, lifetime: Duration) -> Self {
         Self { memory_ttl: Some(lifetime), ..self }
     }

@@ -71,14 +71,15 @@ impl<V> Entry<V> {
     }
 
     /// Sets a hard expiry, such as a token's: the value is not served after `lifetime`, whatever
-    /// jitter, sliding and `stale_if_error` say. It replaces the cache's `ttl`.
+    /// jitter, sliding and `stale_if_error` say. It replaces the cache's `ttl`. If the next
+    /// loader needs this value, as for a refresh token, set [`Options::keep_previous`] too.
     pub fn ttl(&mut self, lifetime: Duration) -> &mut Self {
         self.hard_lifetime = Some(lifetime);
         self
     }
 
     /// Like [`ttl`](Self::ttl), but at a fixed time. Of two hard expiries, the sooner applies. If
-    /// it has passed, the value is returned and not stored.
+    /// it has passed, the value is returned, and stored only if `keep_previous` asks for that.
     pub fn expires_at(&mut self, deadline: SystemTime) -> &mut Self {
         self.deadline = Some(deadline.into());
         self
@@ -145,7 +146,10 @@ impl<V> Entry<V> {
             life.details_mut().validator = Some(validator);
         }
         check_limits(life.details())?;
-        Ok((self.storing == Storing::Store && life.is_fresh(now)).then_some(life))
+        // Or the next loader would see an older value, such as a token that is already spent.
+        let is_wanted_later = self.options.keep_previous.is_some() && now < life.kept_until;
+        Ok((self.storing == Storing::Store && (life.is_fresh(now) || is_wanted_later))
+            .then_some(life))
     }
 }
 

@@ -41,7 +41,7 @@ use crate::{Action, Error, LoadError, Result, Subscription, Target};
 /// A cache in memory (L1), in front of a store that processes share (L2).
 ///
 /// Clones are cheap and share everything. A hit clones its value, so wrap large ones in an `Arc`.
-/// Keys are any text of up to 128 KiB.
+/// A value's `Clone` and `Drop` must not call the cache. Keys are any text of up to 128 KiB.
 ///
 /// ```
 /// use hostcache::{Access, Cache, Directory};

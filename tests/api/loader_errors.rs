@@ -70,3 +70,14 @@ fn an_error_needs_no_trait_at_all() {
     let result = cache().get_or_load("k", || Err(Bare(&reason)));
     assert!(matches!(result, Err(LoadError::Loader(Bare(told))) if told == reason));
 }
+
+#[test]
+fn into_inner_keeps_the_causes_of_a_loaders_error() {
+    let cause = std::io::Error::from(std::io::ErrorKind::NotFound);
+    let failed = cache().get_or_load("k", || Err(anyhow::Error::from(cause).context("query")));
+    let error = failed.unwrap_err().into_inner();
+    assert_eq!(
+        error.downcast_ref::<std::io::Error>().unwrap().kind(),
+        std::io::ErrorKind::NotFound
+    );
+}

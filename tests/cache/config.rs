@@ -5,7 +5,7 @@ use std::time::Duration;
 use hostcache::{CacheBuilder, ErrorKind, FileStore};
 
 use crate::support::setups::{Kind, NAME, Setup, Stage, per_setup};
-use crate::support::{MemoryStore, seconds};
+use crate::support::{MemoryStore, Sandbox, seconds};
 use crate::*;
 
 per_setup!(shared: caches_of_different_names_are_apart);
@@ -69,4 +69,14 @@ fn caches_of_different_names_are_apart(setup: &Setup) {
     names.iter().for_each(|name| set(&open(name), "key", name));
     open("cleared").clear().unwrap();
     assert_eq!(names.map(|name| read(&open(name), "key")), names);
+}
+
+#[test]
+fn a_cache_with_an_empty_name_leaves_a_file_stores_own_keys_alone() {
+    use hostcache::{Expiry, Store};
+    let sandbox = Sandbox::new();
+    let store = FileStore::new(&sandbox.directory(), "shared").unwrap();
+    store.set("key", b"the store's", Expiry::never()).unwrap();
+    Cache::<u8>::builder("").store(store.clone()).build().unwrap().set("key", 1).unwrap();
+    assert_eq!(store.get("key").unwrap().unwrap(), b"the store's");
 }

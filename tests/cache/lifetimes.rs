@@ -146,3 +146,22 @@ fn no_duration_causes_a_panic(setup: &Setup) {
     clock.advance(Duration::MAX);
     assert_eq!(cache.get_or_load("last", || ok("v1")).unwrap(), "v1");
 }
+
+#[test]
+fn a_value_that_arrives_expired_is_kept_for_the_next_loader_only_on_request() {
+    let previous_after_an_expired_load = |cache: Cache<String>| {
+        let expired = |entry: &mut hostcache::Entry<String>| {
+            entry.ttl(Duration::ZERO);
+            ok("spent")
+        };
+        cache.get_or_load_with("key", expired).unwrap();
+        assert_eq!(read(&cache, "key"), "miss");
+        cache.get_or_load_with("key", |entry| ok(entry.previous().map_or("none", |it| it))).unwrap()
+    };
+    let builder = || Cache::builder("tokens").stale_if_error(seconds(60));
+    assert_eq!(previous_after_an_expired_load(builder().build().unwrap()), "none");
+    assert_eq!(
+        previous_after_an_expired_load(builder().keep_previous(seconds(60)).build().unwrap()),
+        "spent"
+    );
+}

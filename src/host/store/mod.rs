@@ -152,7 +152,7 @@ impl Store for FileStore {
         let identity =
             format!("the file store {}", store.place.last_opened().folder.path.display());
         Some(Ok(Binding {
-            backend: Arc::new(Namespace { store, name: cache.to_owned() }),
+            backend: Arc::new(Namespace { store, name: format!("cache:{cache}") }),
             identity,
         }))
     }
