@@ -18,12 +18,20 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub struct Error(Arc<Details>);
 
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[error("{message}{}", self.caveat())]
 struct Details {
     kind: ErrorKind,
     outcome: Outcome,
     message: String,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Details {
+    fn caveat(&self) -> &'static str {
+        // Of the application's own errors we know too little to say.
+        let is_uncertain = self.outcome == Outcome::Uncertain && self.kind != ErrorKind::Other;
+        if is_uncertain { " (the outcome is uncertain)" } else { "" }
+    }
 }
 
 /// What kind of failure an [`Error`] is.
@@ -148,20 +156,22 @@ impl Error {
         self
     }
 
+    /// For a failure of something that came before the caller's write was sent.
+    pub(crate) fn not_applied(mut self) -> Self {
+        Arc::make_mut(&mut self.0).outcome = Outcome::NotApplied;
+        self
+    }
+
     /// Marks a write that may have taken effect, and says so in the message.
     pub(crate) fn uncertain(mut self) -> Self {
-        if self.0.outcome != Outcome::Uncertain {
-            let details = Arc::make_mut(&mut self.0);
-            details.outcome = Outcome::Uncertain;
-            details.message.push_str(" (the outcome is uncertain)");
-        }
+        Arc::make_mut(&mut self.0).outcome = Outcome::Uncertain;
         self
     }
 }
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+        write!(f, "{:?}: {}", self.0.kind, self.0)
     }
 }
 

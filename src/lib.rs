@@ -37,6 +37,7 @@ mod limits;
 mod locker;
 mod message;
 mod process;
+mod resp;
 mod store;
 mod versions;
 mod wait;
@@ -53,6 +54,7 @@ pub use expiry::Expiry;
 pub use host::*;
 pub use locker::{LockGuard, Locker};
 pub use message::{Action, Message, Target};
+pub use resp::*;
 pub use store::Store;
 
 #[cfg(doctest)]

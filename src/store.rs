@@ -86,7 +86,7 @@ pub trait Store: Send + Sync {
 
     /// Gives a cache the leases of this crate's stores. Nobody else can name the return type.
     #[doc(hidden)]
-    fn bind(&self, _cache: &str) -> Option<Result<Binding>> {
+    fn bind(&self, _cache: &str) -> Option<Binding> {
         None
     }
 }
@@ -119,7 +119,7 @@ macro_rules! store_through {
                 (**self).fill(key, expiry, create)
             }
 
-            fn bind(&self, cache: &str) -> Option<Result<Binding>> {
+            fn bind(&self, cache: &str) -> Option<Binding> {
                 (**self).bind(cache)
             }
         }

@@ -20,8 +20,8 @@ use crate::limits::check_size;
 use crate::process::random;
 use crate::versions::{Counter, Versions};
 use crate::{
-    Access, Backplane, Directory, Error, FileBackplane, FileLocker, FileStore, Locker, Result,
-    Store, TestClock,
+    Access, Backplane, Client, Directory, Error, FileBackplane, FileLocker, FileStore, Locker,
+    RespStore, Result, Store, TestClock,
 };
 
 const DEFAULT_CAPACITY: u64 = 10_000;
@@ -49,6 +49,7 @@ pub struct CacheBuilder<V> {
 
 enum SecondLevel {
     Store(Arc<dyn Store>),
+    Server(Client),
     MemoryOnly,
 }
 
@@ -56,6 +57,7 @@ impl SecondLevel {
     fn setting(&self) -> &'static str {
         match self {
             Self::Store(_) => "store",
+            Self::Server(_) => "server",
             Self::MemoryOnly => "memory_only",
         }
     }
@@ -86,6 +88,13 @@ impl<V> CacheBuilder<V> {
     /// it needs a store or [`memory_only`](Self::memory_only).
     pub fn directory(self, directory: &Directory) -> Self {
         Self { directory: Some(directory.clone()), ..self }
+    }
+
+    /// Keeps values on a Redis, Valkey or Ruvio server, under the cache's name. With a
+    /// [`directory`](Self::directory) as well, no read on this host is stale.
+    pub fn server(mut self, client: &Client) -> Self {
+        self.second_levels.push(SecondLevel::Server(client.clone()));
+        self
     }
 
     /// Keeps values in `store`. Caches of different names may share one.
@@ -208,13 +217,14 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let clock = self.clock.clone().map_or(Clock::System, Clock::Test);
         let observer = Arc::new(Observer::new(&self.name));
         let binding = match self.second_levels.first() {
-            Some(SecondLevel::Store(store)) => store.bind(&self.name).transpose()?,
+            Some(SecondLevel::Store(store)) => store.bind(&self.name),
+            Some(SecondLevel::Server(client)) => Some(RespStore::for_cache(client, &self.name)?),
             _ => None,
         };
         let store_name = match (&binding, self.second_levels.first()) {
             (Some(Binding { identity, .. }), _) => identity,
-            (None, Some(SecondLevel::Store(_))) => "a store of the application's",
             (None, Some(SecondLevel::MemoryOnly)) => "no store",
+            (None, Some(_)) => "a store of the application's",
             (None, None) => "the directory's own store",
         };
         let versions = match &self.directory {

@@ -147,14 +147,14 @@ impl Store for FileStore {
         fill_once(&self.0, key, expiry, self.0.store.fill_wait, create)
     }
 
-    fn bind(&self, cache: &str) -> Option<Result<Binding>> {
+    fn bind(&self, cache: &str) -> Option<Binding> {
         let store = self.0.store.clone();
         let identity =
             format!("the file store {}", store.place.last_opened().folder.path.display());
-        Some(Ok(Binding {
+        Some(Binding {
             backend: Arc::new(Namespace { store, name: format!("cache:{cache}") }),
             identity,
-        }))
+        })
     }
 }
 

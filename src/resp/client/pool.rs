@@ -1,0 +1,124 @@
+//! The connections to one server.
+
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use super::connection::{Connection, Dialer};
+use super::url::Endpoint;
+use crate::process::lock;
+use crate::resp::command::Effect;
+use crate::resp::{Command, Reply};
+use crate::wait::Deadline;
+use crate::{Error, ErrorKind, Result};
+
+/// A blocking command that gets no connection this soon fails, and its caller looks again.
+const BLOCKING_QUEUE_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PoolSize {
+    pub(super) commands: usize,
+    pub(super) waiters: usize,
+}
+
+pub(super) struct Pool {
+    pub(super) endpoint: Endpoint,
+    commands: Lane,
+    /// Blocking commands have a lane of their own, so that they cannot starve the commit that
+    /// they are waiting for.
+    waiters: Lane,
+}
+
+struct Lane {
+    state: Mutex<LaneState>,
+    freed: Condvar,
+}
+
+struct LaneState {
+    idle: Vec<Connection>,
+    /// How many more callers may enter.
+    vacancies: usize,
+    queued: usize,
+}
+
+impl Pool {
+    pub(super) fn new(endpoint: Endpoint, size: PoolSize) -> Self {
+        let lane = |vacancies| Lane {
+            state: Mutex::new(LaneState { idle: Vec::new(), vacancies, queued: 0 }),
+            freed: Condvar::new(),
+        };
+        Self { endpoint, commands: lane(size.commands), waiters: lane(size.waiters) }
+    }
+
+    /// The error's outcome says whether a command that writes may have been sent.
+    pub(super) fn exchange(
+        &self,
+        dialer: &Dialer,
+        commands: &[&Command<'_>],
+        deadline: Deadline,
+    ) -> Result<Vec<Reply>> {
+        self.try_exchange(dialer, commands, deadline).map_err(|error| error.at(&self.endpoint))
+    }
+
+    fn try_exchange(
+        &self,
+        dialer: &Dialer,
+        commands: &[&Command<'_>],
+        deadline: Deadline,
+    ) -> Result<Vec<Reply>> {
+        let mut seat = if commands.iter().all(|command| command.blocks_for().is_zero()) {
+            self.commands.enter(deadline)?
+        } else {
+            self.waiters.enter(deadline.min(Deadline::after(BLOCKING_QUEUE_TIMEOUT)))?
+        };
+        let only_reads = commands.iter().all(|command| command.effect == Effect::Reads);
+        let mut idle =
+            seat.connection.take().and_then(|mut idle| idle.is_reusable().then_some(idle));
+        loop {
+            let was_idle = idle.is_some();
+            let mut connection =
+                idle.take().map_or_else(|| dialer.dial(&self.endpoint, deadline), Ok)?;
+            match connection.exchange(commands, deadline) {
+                Ok(replies) => {
+                    seat.connection = Some(connection);
+                    return Ok(replies);
+                }
+                // The server closed it just as we took it.
+                Err(error) if only_reads && was_idle && error.kind() == ErrorKind::Unavailable => {}
+                Err(error) if only_reads => return Err(error),
+                Err(error) => return Err(error.uncertain()),
+            }
+        }
+    }
+}
+
+impl Lane {
+    fn enter(&self, deadline: Deadline) -> Result<Seat<'_>> {
+        let mut state = lock(&self.state);
+        if state.vacancies == 0 {
+            state.queued += 1;
+            state = deadline.wait_while(&self.freed, state, |state| state.vacancies == 0);
+            state.queued -= 1;
+        }
+        state.vacancies = state.vacancies.checked_sub(1).ok_or_else(|| {
+            Error::new(ErrorKind::Timeout, "every connection of the pool stayed busy")
+        })?;
+        Ok(Seat { lane: self, connection: state.idle.pop() })
+    }
+}
+
+/// The right to one connection. Only a connection that is put back here is used again.
+struct Seat<'a> {
+    lane: &'a Lane,
+    connection: Option<Connection>,
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.lane.state);
+        state.idle.extend(self.connection.take());
+        state.vacancies += 1;
+        if state.queued > 0 {
+            self.lane.freed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A lease on a server: a key that holds its owner's random token and expires, and a stream on
+//! which waiters block.
+
+use std::time::Duration;
+
+use super::command::Effect;
+use super::slot::{number_in, slot};
+use super::{Command, Executor, Reply, scripts};
+use crate::clock::millis;
+use crate::process::random;
+use crate::wait::Deadline;
+use crate::{ErrorKind, Result};
+
+pub(super) fn new_token() -> Vec<u8> {
+    format!("{:016x}{:016x}", random(), random()).into_bytes()
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct LeaseKeys {
+    pub(super) lease: String,
+    pub(super) stream: String,
+}
+
+/// Another caller's hold on a lease.
+#[derive(Clone, Debug)]
+pub(super) struct Holder {
+    pub(super) token: Vec<u8>,
+    lapses: Deadline,
+    /// Any later entry in the stream is a wake-up.
+    newest_id: Vec<u8>,
+}
+
+impl LeaseKeys {
+    /// Names the side keys of `guarded`, the physical form of `key`, and puts them in its slot.
+    pub(super) fn beside(instance: &str, key: &str, guarded: &str) -> Self {
+        let wanted = slot(guarded.as_bytes());
+        let number = number_in(wanted);
+        let name = |kind: &str| {
+            let name = format!("{instance}:hostcache:{kind}:v1:{{{number}}}:{key}");
+            // A brace in the instance's name can hide our hash tag.
+            if slot(name.as_bytes()) == wanted {
+                name
+            } else {
+                format!("{{{number}}}:hostcache:{kind}:v1:{guarded}")
+            }
+        };
+        Self { lease: name("lease"), stream: name("wake") }
+    }
+
+    pub(super) fn claim<'a>(&'a self, token: &'a [u8], lifetime: Duration) -> Command<'a> {
+        Command::eval(scripts::CLAIM, &[&self.lease, &self.stream])
+            .arg(token)
+            .number(millis(lifetime))
+    }
+
+    pub(super) fn release<'a>(&'a self, token: &'a [u8]) -> Command<'a> {
+        Command::eval(scripts::RELEASE, &[&self.lease, &self.stream]).arg(token)
+    }
+
+    pub(super) fn revoke(&self) -> Command<'_> {
+        Command::new("DEL").key(&self.lease)
+    }
+
+    pub(super) fn wake(&self) -> Command<'_> {
+        let options = ["NOMKSTREAM", "MAXLEN", "1", "*", "e", "1"];
+        options
+            .into_iter()
+            .fold(Command::new("XADD").key(&self.stream), Command::arg)
+            .with_effect(Effect::WritesAfterPrevious)
+    }
+
+    /// Blocks until `holder` lets go or lapses, or the deadline passes. It may return early.
+    pub(super) fn wait(
+        &self,
+        executor: &dyn Executor,
+        holder: &Holder,
+        deadline: Deadline,
+    ) -> Result<()> {
+        // Rounded up, and never zero, which would block for ever.
+        let time = deadline.min(holder.lapses).remaining() + Duration::from_millis(1);
+        let read = Command::new("XREAD")
+            .arg("BLOCK")
+            .number(millis(time))
+            .arg("STREAMS")
+            .key(&self.stream);
+        let read = read.arg(&holder.newest_id).with_effect(Effect::Reads).blocking(time);
+        let reply = match executor.run(&read) {
+            // No connection was free to wait on. If the server is silent, the next command says so.
+            Err(error) if error.kind() == ErrorKind::Timeout => return Ok(()),
+            Ok(Reply::Error(text)) if text.starts_with("UNBLOCKED") => return Ok(()),
+            reply => read.accepted(reply?)?,
+        };
+        if woke_only_us(&reply) {
+            executor
+                .run_for_flag(&Command::eval(scripts::PASS_ON, &[&self.lease, &self.stream]))?;
+        }
+        Ok(())
+    }
+}
+
+/// Ruvio 0.2 wakes only one reader of a stream. It also gives that reader a bare entry, where
+/// other servers give a list of entries.
+fn woke_only_us(reply: &Reply) -> bool {
+    let first_of_entries = [0, 1, 0].into_iter().try_fold(reply, |reply, index| match reply {
+        Reply::Array(items) => items.get(index),
+        _ => None,
+    });
+    matches!(first_of_entries, Some(Reply::Bulk(_)))
+}
+
+/// Reads the reply to a claim. `None` means that the lease is ours.
+pub(super) fn holder(claim: &Command<'_>, reply: Reply) -> Result<Option<Holder>> {
+    match claim.accepted(reply)? {
+        Reply::Integer(1) => Ok(None),
+        Reply::Array(items) => match <[Reply; 3]>::try_from(items) {
+            Ok([Reply::Bulk(token), Reply::Integer(left), Reply::Bulk(newest_id)]) => {
+                // A lease with no expiry is not one of ours, and does not lapse.
+                let lapses = Deadline::after(
+                    u64::try_from(left).map_or(Duration::MAX, Duration::from_millis),
+                );
+                Ok(Some(Holder { token, lapses, newest_id }))
+            }
+            _ => Err(claim.unexpected()),
+        },
+        _ => Err(claim.unexpected()),
+    }
+}

@@ -1,0 +1,19 @@
+//! The parts that work through a Redis, Valkey or Ruvio server.
+
+mod client;
+pub(crate) mod codec;
+mod command;
+pub(crate) mod envelope;
+mod fill;
+mod lease;
+mod refusal;
+mod renewal;
+mod scripts;
+mod slot;
+mod store;
+
+pub use client::{Client, ClientBuilder};
+pub use codec::Reply;
+pub use command::{Command, Executor};
+pub use fill::{Fill, FillToken};
+pub use store::{FillProtocol, RespStore, RespStoreBuilder};

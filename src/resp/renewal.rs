@@ -1,0 +1,91 @@
+//! Keeps keys that hold a token from expiring, for as long as their owner lives.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use super::{Command, Executor, scripts};
+use crate::Result;
+use crate::clock::millis;
+use crate::process::{PerProcess, lock, spawn};
+use crate::wait::Deadline;
+
+/// So that a key outlives two renewals that fail.
+const RENEWALS_PER_LIFETIME: u32 = 3;
+
+/// Keys with the token that each should hold. They are renewed until this is dropped.
+pub(super) struct Renewed {
+    tokens: Vec<(String, Vec<u8>)>,
+    /// Until when the keys are surely ours. `None` once one was found to be lost.
+    held_until: Mutex<Option<Deadline>>,
+}
+
+/// Has one thread, which runs only while there is something to renew.
+pub(super) struct Renewer {
+    executor: Arc<dyn Executor>,
+    pub(super) lifetime: Duration,
+    /// `None` while no thread runs.
+    watched: PerProcess<Mutex<Option<Vec<Weak<Renewed>>>>>,
+}
+
+impl Renewer {
+    pub(super) fn new(executor: Arc<dyn Executor>, lifetime: Duration) -> Self {
+        Self { executor, lifetime, watched: PerProcess::new() }
+    }
+
+    /// `held_until` counts from before the keys were set.
+    pub(super) fn keep(
+        &self,
+        tokens: Vec<(String, Vec<u8>)>,
+        held_until: Deadline,
+    ) -> Result<Arc<Renewed>> {
+        let renewed = Arc::new(Renewed { tokens, held_until: Mutex::new(Some(held_until)) });
+        let shared = self.watched.get();
+        let mut watched = lock(&shared);
+        if watched.is_none() {
+            let (executor, lifetime, shared) =
+                (self.executor.clone(), self.lifetime, shared.clone());
+            spawn("renew", move || run(&*executor, lifetime, &shared))?;
+        }
+        let watched = watched.get_or_insert_default();
+        if watched.len() == watched.capacity() {
+            watched.retain(|renewed| renewed.strong_count() > 0);
+        }
+        watched.push(Arc::downgrade(&renewed));
+        Ok(renewed)
+    }
+}
+
+fn run(executor: &dyn Executor, lifetime: Duration, watched: &Mutex<Option<Vec<Weak<Renewed>>>>) {
+    loop {
+        std::thread::sleep(lifetime / RENEWALS_PER_LIFETIME);
+        let mut watched = lock(watched);
+        let live: Vec<_> = watched.iter().flatten().filter_map(Weak::upgrade).collect();
+        if live.is_empty() {
+            *watched = None;
+            return;
+        }
+        drop(watched);
+        for renewed in live.iter().filter(|renewed| lock(&renewed.held_until).is_some()) {
+            if let Err(error) = renew(executor, lifetime, renewed) {
+                log::warn!("cannot renew a lock or lease: {error}");
+            }
+        }
+    }
+}
+
+fn renew(executor: &dyn Executor, lifetime: Duration, renewed: &Renewed) -> Result<()> {
+    let held_until = Deadline::after(lifetime);
+    let commands: Vec<_> = renewed
+        .tokens
+        .iter()
+        .map(|(key, token)| {
+            Command::eval(scripts::PROLONG, &[key]).arg(token).number(millis(lifetime))
+        })
+        .collect();
+    let mut is_any_held = false;
+    for (command, reply) in commands.iter().zip(executor.run_all(&commands)?) {
+        is_any_held |= command.expect_flag(reply)?;
+    }
+    *lock(&renewed.held_until) = is_any_held.then_some(held_until);
+    Ok(())
+}

@@ -1,0 +1,232 @@
+//! A keyspace with leases, which works on every server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::keyspace::{Keyspace, Sealed};
+use crate::backend::{Address, Backend, Found, Leases, Put, Replaces};
+use crate::process::Origin;
+use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
+use crate::resp::renewal::{Renewed, Renewer};
+use crate::resp::{Command, scripts};
+use crate::wait::Deadline;
+use crate::{Expiry, Result};
+
+/// How long a lease lasts.
+pub(super) enum Term {
+    Fixed(Duration),
+    /// As long as its holder lives.
+    Renewed(Renewer),
+}
+
+pub(super) struct Leased {
+    pub(super) keyspace: Keyspace,
+    pub(super) term: Term,
+}
+
+/// Adds the arguments of the scripts' `put`.
+fn put_arguments<'a>(
+    script: Command<'a>,
+    sealed: &'a Sealed,
+    replaces: &'a Replaces,
+) -> Command<'a> {
+    let (option, number) = sealed.expiry.option().unwrap_or(("", 0));
+    let script = script.arg(&sealed.envelope).arg(option).number(number);
+    match replaces {
+        Replaces::Nothing => script.arg("none").arg(""),
+        Replaces::Record(start) => script.arg("record").arg(start),
+        Replaces::Anything => script.arg("any").arg(""),
+    }
+}
+
+impl Leased {
+    fn change(&self, address: Address<'_>, value: Option<&Sealed>) -> Result<()> {
+        let name = self.keyspace.name(address)?;
+        let lease = if let Address::Entry(key) = address {
+            Some(self.keyspace.lease_keys(key, &name))
+        } else {
+            None
+        };
+        self.keyspace.change(&name, value, lease.as_ref())
+    }
+}
+
+impl Backend for Leased {
+    fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
+        self.keyspace.read(addresses)
+    }
+
+    fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {
+        self.change(address, Some(&self.keyspace.seal(value, expiry)?))
+    }
+
+    fn delete(&self, address: Address<'_>) -> Result<()> {
+        self.change(address, None)
+    }
+
+    fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
+        let (name, sealed) =
+            (self.keyspace.name(address)?, self.keyspace.seal(put.value, put.expiry)?);
+        self.keyspace.executor.run_for_flag(&put_arguments(
+            Command::eval(scripts::SWAP, &[&name]),
+            &sealed,
+            &put.replaces,
+        ))
+    }
+
+    fn revoke(&self, key: &str) -> Result<()> {
+        let keys = self.keyspace.lease_keys(key, &self.keyspace.name(Address::Entry(key))?);
+        let commands = [keys.revoke(), keys.wake()];
+        commands[0].expect_flag(self.keyspace.executor.run_all(&commands)?.remove(0)).map(drop)
+    }
+
+    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
+        let lease = |key: &&str| {
+            let name = self.keyspace.name(Address::Entry(key))?;
+            Ok(Lease { keys: self.keyspace.lease_keys(key, &name), name, state: State::Ended })
+        };
+        let leases = keys.iter().map(lease).collect::<Result<_>>()?;
+        let mut claim = ServerLeases {
+            keyspace: &self.keyspace,
+            token: new_token(),
+            leases,
+            renewed: None,
+            origin: Origin::here(),
+        };
+        let lifetime = match &self.term {
+            Term::Fixed(lifetime) => *lifetime,
+            Term::Renewed(renewer) => renewer.lifetime,
+        };
+        let held_until = Deadline::after(lifetime);
+        claim.take(lifetime)?;
+        if let Term::Renewed(renewer) = &self.term {
+            // A shared lease too, so that our load is stored even if its holder dies.
+            let tokens = claim
+                .leases
+                .iter()
+                .map(|lease| (lease.keys.lease.clone(), claim.token_of(lease).to_vec()));
+            claim.renewed = Some(renewer.keep(tokens.collect(), held_until)?);
+        }
+        Ok(Box::new(claim))
+    }
+}
+
+struct Lease {
+    name: String,
+    keys: LeaseKeys,
+    state: State,
+}
+
+enum State {
+    Held,
+    Shared(Holder),
+    Ended,
+}
+
+struct ServerLeases<'a> {
+    keyspace: &'a Keyspace,
+    token: Vec<u8>,
+    leases: Vec<Lease>,
+    renewed: Option<Arc<Renewed>>,
+    origin: Origin,
+}
+
+impl ServerLeases<'_> {
+    fn token_of<'t>(&'t self, lease: &'t Lease) -> &'t [u8] {
+        match &lease.state {
+            State::Shared(holder) => &holder.token,
+            _ => &self.token,
+        }
+    }
+
+    /// Notes every lease that was granted before it reports a failure, so that each is released.
+    fn take(&mut self, lifetime: Duration) -> Result<()> {
+        let claims: Vec<_> =
+            self.leases.iter().map(|lease| lease.keys.claim(&self.token, lifetime)).collect();
+        let replies = self.keyspace.executor.run_all(&claims)?;
+        let holders: Vec<_> =
+            claims.iter().zip(replies).map(|(claim, reply)| holder(claim, reply)).collect();
+        let mut outcome = Ok(());
+        for (lease, holder) in self.leases.iter_mut().zip(holders) {
+            match holder {
+                Ok(holder) => lease.state = holder.map_or(State::Held, State::Shared),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    fn release(&mut self) {
+        self.renewed = None;
+        let held = self
+            .leases
+            .iter()
+            .filter(|lease| matches!(lease.state, State::Held) && self.origin.is_here());
+        let releases: Vec<_> = held.map(|lease| lease.keys.release(&self.token)).collect();
+        if let Err(error) = self.keyspace.executor.run_all(&releases) {
+            log::warn!("cannot release a lease, so its waiters wait for it to lapse: {error}");
+        }
+        self.leases.retain(|lease| !matches!(lease.state, State::Held));
+    }
+}
+
+impl Leases for ServerLeases<'_> {
+    fn is_contended(&self) -> bool {
+        self.leases.iter().any(|lease| matches!(lease.state, State::Shared(_)))
+    }
+
+    fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
+        self.release();
+        match self.leases.first() {
+            Some(Lease { keys, state: State::Shared(holder), .. }) => {
+                keys.wait(&*self.keyspace.executor, holder, deadline)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
+        let mut stored = vec![Ok(false); puts.len()];
+        let mut ready = Vec::new();
+        for (place, put) in
+            puts.iter().enumerate().filter_map(|(place, put)| Some((place, put.as_ref()?)))
+        {
+            match self.keyspace.seal(put.value, put.expiry) {
+                Ok(sealed) => ready.push((place, sealed, &put.replaces)),
+                Err(error) => stored[place] = Err(error),
+            }
+        }
+        let commits: Vec<_> = ready
+            .iter()
+            .map(|(place, sealed, replaces)| {
+                let lease = &self.leases[*place];
+                let script = Command::eval(
+                    scripts::COMMIT,
+                    &[&lease.name, &lease.keys.lease, &lease.keys.stream],
+                );
+                put_arguments(script, sealed, replaces).arg(self.token_of(lease))
+            })
+            .collect();
+        let replies = self.keyspace.executor.run_all(&commits);
+        let is_reachable = replies.is_ok();
+        for (index, (place, ..)) in ready.iter().enumerate() {
+            stored[*place] = replies
+                .as_ref()
+                .map_err(Clone::clone)
+                .and_then(|replies| commits[index].expect_flag(replies[index].clone()));
+        }
+        for (place, ..) in ready {
+            // A server that did not answer is not made to cost a second time-out.
+            if stored[place].is_ok() || !is_reachable {
+                self.leases[place].state = State::Ended;
+            }
+        }
+        stored
+    }
+}
+
+impl Drop for ServerLeases<'_> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

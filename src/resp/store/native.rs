@@ -1,0 +1,104 @@
+//! Builds a value once with Ruvio's `FILLGET` and `FILLSET`, as the .NET provider does.
+
+use std::time::Duration;
+
+use super::keyspace::Keyspace;
+use crate::clock::{Clock, Timestamp};
+use crate::resp::envelope::NativeExpiry;
+use crate::resp::fill::{fill_get, fill_set};
+use crate::resp::{Command, Fill, FillToken};
+use crate::wait::Deadline;
+use crate::{ErrorKind, Expiry, Result};
+
+/// `FILLSET` needs a lifetime, so a value with none gets this one, and is then made persistent.
+const PLACEHOLDER_TTL: Duration = Duration::from_secs(3600);
+
+/// An envelope whose deadline is long past, which every reader takes for a miss.
+const EXPIRED_ENVELOPE: &[u8] = b"RDC1\n1\n0\n";
+
+const SHORTEST_TTL: Duration = Duration::from_millis(1);
+
+pub(super) struct NativeFill<'a> {
+    pub(super) keyspace: &'a Keyspace,
+    pub(super) name: String,
+    pub(super) fill_timeout: Duration,
+    pub(super) fill_wait: Duration,
+}
+
+impl NativeFill<'_> {
+    pub(super) fn run(
+        &self,
+        expiry: Expiry,
+        create: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let deadline = Deadline::after(self.fill_wait);
+        let mut wait = self.fill_wait;
+        let token = loop {
+            match self.ask(wait)? {
+                Some(Fill::Hit(stored) | Fill::Stale(stored, _)) => {
+                    if let Some(value) = self.keyspace.open(&self.name, stored)? {
+                        return Ok(value);
+                    }
+                }
+                Some(Fill::Build(token)) => break Some(token),
+                Some(Fill::Busy) => break None,
+                None => {}
+            }
+            wait = deadline.remaining();
+            if wait.is_zero() {
+                break None;
+            }
+        };
+        let mut marker = Marker { fill: self, token };
+        let value = create()?;
+        let sealed = self.keyspace.seal(&value, expiry)?;
+        let Some(token) = marker.token.take() else {
+            return self.keyspace.change(&self.name, Some(&sealed), None).map(|()| value);
+        };
+        let ttl = match sealed.expiry {
+            NativeExpiry::After(millis) => Duration::from_millis(millis),
+            NativeExpiry::At(millis) => (Timestamp(millis) - Clock::System.now()).max(SHORTEST_TTL),
+            NativeExpiry::None => PLACEHOLDER_TTL,
+        };
+        let executor = &*self.keyspace.executor;
+        if fill_set(executor, &self.name, &sealed.envelope, ttl, token, None)?
+            && sealed.expiry == NativeExpiry::None
+        {
+            executor.run_for_flag(&Command::new("PERSIST").key(&self.name))?;
+        }
+        Ok(value)
+    }
+
+    /// `None` if the value is being built, and no connection was free to wait on.
+    fn ask(&self, wait: Duration) -> Result<Option<Fill>> {
+        let ask = |wait| fill_get(&*self.keyspace.executor, &self.name, self.fill_timeout, wait);
+        match ask(wait) {
+            Err(error)
+                if error.kind() == ErrorKind::Timeout
+                    && error.outcome() == crate::Outcome::NotApplied =>
+            {
+                Ok(Some(ask(Duration::ZERO)?).filter(|fill| *fill != Fill::Busy))
+            }
+            asked => asked.map(Some),
+        }
+    }
+}
+
+/// The server's note that we are building. It has no command to give up, so a builder that fails
+/// stores an expired value, which frees the waiters at once.
+struct Marker<'a> {
+    fill: &'a NativeFill<'a>,
+    token: Option<FillToken>,
+}
+
+impl Drop for Marker<'_> {
+    fn drop(&mut self) {
+        let NativeFill { keyspace, name, .. } = self.fill;
+        if let Some(token) = self.token
+            && let Err(error) =
+                fill_set(&*keyspace.executor, name, EXPIRED_ENVELOPE, SHORTEST_TTL, token, None)
+        {
+            log::warn!("cannot give up a fill, so its waiters wait for it to lapse: {error}");
+        }
+    }
+}
