@@ -6,6 +6,7 @@ pub mod contract;
 pub mod folder_store;
 pub mod memory_store;
 pub mod process;
+pub mod server;
 pub mod setups;
 
 use std::path::{Path, PathBuf};
