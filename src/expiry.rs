@@ -128,3 +128,97 @@ impl Lifetime {
         idle.min(self.deadline.unwrap_or(Timestamp::NEVER))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use proptest::option;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzzing::seeded;
+    use crate::resp::envelope::NativeExpiry;
+
+    /// The last millisecond of the year 9999.
+    const MAX: i128 = 253_402_300_799_999;
+
+    /// The stored deadline and window, with zero for none. `None` if the expiry is refused.
+    fn model(
+        now: i128,
+        relative: Option<i128>,
+        absolute: Option<i128>,
+        sliding: Option<i128>,
+    ) -> Option<(i128, i128)> {
+        let is_valid = relative.is_none_or(|relative| relative >= 1 && now + relative <= MAX)
+            && absolute.is_none_or(|absolute| now < absolute && absolute <= MAX)
+            && sliding.is_none_or(|sliding| (1..=MAX).contains(&sliding));
+        let deadline = match (relative, absolute) {
+            (Some(relative), Some(absolute)) => absolute.min(now + relative),
+            (Some(relative), None) => now + relative,
+            (None, absolute) => absolute.unwrap_or(0),
+        };
+        is_valid.then_some((deadline, sliding.unwrap_or(0)))
+    }
+
+    /// Small enough for ties, or near the end of the calendar.
+    fn milliseconds() -> impl Strategy<Value = i128> {
+        prop_oneof![6 => 0..8_i128, 2 => MAX - 4..MAX + 3, 1 => 0..MAX]
+    }
+
+    /// The last choices overflow a count of milliseconds.
+    fn durations() -> impl Strategy<Value = Option<i128>> {
+        option::of(prop_oneof![15 => milliseconds(), 1 => (1_i128 << 64) - 2..(1_i128 << 64) + 3])
+    }
+
+    proptest! {
+        #![proptest_config(seeded(8192))]
+
+        #[test]
+        fn expiry_follows_the_millisecond_rules(
+            now in milliseconds(),
+            relative in durations(),
+            absolute in option::of(prop_oneof![15 => milliseconds(), 1 => -3..0_i128]),
+            sliding in durations(),
+            spare_nanos in prop_oneof![Just(0), Just(999_900), 0..999_900_u32],
+            read_after in 0..8_i128,
+        ) {
+            let duration = |millis: i128| {
+                Duration::new((millis / 1000) as u64, (millis % 1000) as u32 * 1_000_000 + spare_nanos)
+            };
+            let mut expiry = relative.map_or(Expiry::never(), |ms| Expiry::after(duration(ms)));
+            if let Some(ms) = absolute {
+                let time = if ms < 0 { UNIX_EPOCH - duration(-ms) } else { UNIX_EPOCH + duration(ms) };
+                expiry = expiry.not_after(time).not_after(time + Duration::from_secs(1));
+            }
+            if let Some(ms) = sliding {
+                expiry = expiry.sliding(duration(ms));
+            }
+
+            let resolved = expiry.resolve(Timestamp(now as u64)).ok();
+            let expected = model(now, relative, absolute, sliding);
+            let stored = expected.map(|(deadline, window)| (deadline as u64, window as u64));
+            prop_assert_eq!(resolved.map(Lifetime::to_millis), stored);
+            let Some((lifetime, (deadline, window))) = resolved.zip(stored) else { return Ok(()) };
+            prop_assert_eq!(Lifetime::from_millis(deadline, window), lifetime);
+
+            for now in [now as u64, (now + read_after) as u64] {
+                let (native, end) = if window > 0 && (deadline == 0 || now + window < deadline) {
+                    (NativeExpiry::After(window), now + window)
+                } else if deadline > 0 {
+                    (NativeExpiry::At(deadline), deadline)
+                } else {
+                    (NativeExpiry::None, u64::MAX)
+                };
+                prop_assert_eq!(NativeExpiry::of(lifetime, Timestamp(now)), native);
+                prop_assert_eq!(lifetime.end(Timestamp(now)), Timestamp(end));
+            }
+        }
+    }
+
+    #[test]
+    fn a_stored_window_of_any_size_saturates() {
+        assert_eq!(Lifetime::from_millis(0, u64::MAX).end(Timestamp(5)), Timestamp::NEVER);
+        assert_eq!(Lifetime::from_millis(9, u64::MAX).end(Timestamp(5)), Timestamp(9));
+    }
+}

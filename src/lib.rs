@@ -32,6 +32,10 @@ mod cache;
 mod clock;
 mod error;
 mod expiry;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzzing;
 mod host;
 mod limits;
 mod locker;

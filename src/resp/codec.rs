@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const MAX_BULK_BYTES: usize = 64 << 20;
-const MAX_LINE_BYTES: usize = 16 << 10;
+pub(crate) const MAX_LINE_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 16;
 
 /// Limits on one whole reply, however it is nested.
@@ -178,3 +178,6 @@ impl Decoder {
         if self.bytes > MAX_REPLY_BYTES { Err(broken("is larger than 65 MiB")) } else { Ok(()) }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -73,3 +73,106 @@ impl NativeExpiry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::*;
+    use crate::fuzzing::{self, seeded};
+
+    const MAX: u64 = i64::MAX as u64;
+
+    fn read(bytes: &[u8]) -> Option<(u64, u64, &[u8])> {
+        let Envelope { lifetime, payload } = Envelope::decode(bytes).ok()?;
+        let (deadline, sliding) = lifetime.to_millis();
+        Some((deadline, sliding, payload))
+    }
+
+    /// The grammar, by splitting into lines and without `parse`.
+    fn model(bytes: &[u8]) -> Option<(u64, u64, &[u8])> {
+        let lines: Vec<_> = bytes.splitn(4, |byte| *byte == b'\n').collect();
+        let [b"RDC1", deadline, sliding, payload] = lines[..] else { return None };
+        let field = |digits: &[u8]| {
+            let value = digits.iter().try_fold(0_u64, |value, digit| {
+                let digit = b"0123456789".iter().position(|known| known == digit)?;
+                value.checked_mul(10)?.checked_add(digit as u64)
+            })?;
+            (!digits.is_empty() && value <= MAX).then_some(value)
+        };
+        Some((field(deadline)?, field(sliding)?, payload))
+    }
+
+    /// Envelopes that are valid or only just not.
+    fn near_misses() -> impl Strategy<Value = Vec<u8>> {
+        let field = || {
+            prop_oneof![
+                4 => "0{0,24}[0-9]{1,14}",
+                2 => "0{0,2}922337203685477580[6-9]",
+                1 => "[0-9]{19,21}",
+                1 => "[-+ ]?[0-9]{0,2}[ \r.e٣]?",
+            ]
+        };
+        let edit = proptest::option::weighted(0.4, any::<(Index, Option<u8>)>());
+        (field(), field(), "[0-9a\n]{0,4}", edit).prop_map(|(deadline, sliding, payload, edit)| {
+            let mut bytes = format!("RDC1\n{deadline}\n{sliding}\n{payload}").into_bytes();
+            if let Some((index, replacement)) = edit {
+                let at = index.index(bytes.len());
+                bytes.splice(at..=at, replacement);
+            }
+            bytes
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2048))]
+
+        #[test]
+        fn an_envelope_round_trips(
+            deadline in prop_oneof![0..3_u64, 0..=MAX, Just(MAX)],
+            sliding in prop_oneof![0..3_u64, 0..=MAX, Just(MAX)],
+            payload in vec(any::<u8>(), 0..32),
+        ) {
+            let lifetime = Lifetime::from_millis(deadline, sliding);
+            let bytes = Envelope { lifetime, payload: &payload }.encode();
+            prop_assert_eq!(read(&bytes), Some((deadline, sliding, &*payload)));
+            prop_assert_eq!(model(&bytes), read(&bytes));
+            prop_assert!(bytes.len() <= payload.len() + RESERVED_BYTES);
+        }
+
+        #[test]
+        fn exactly_the_grammar_is_accepted(
+            bytes in prop_oneof![4 => near_misses(), 1 => vec(any::<u8>(), 0..32)],
+        ) {
+            prop_assert_eq!(read(&bytes), model(&bytes));
+            fuzzing::envelope(&bytes);
+        }
+    }
+
+    #[test]
+    fn known_envelopes_are_accepted() {
+        assert_eq!(read(b"RDC1\n0\n0\n"), Some((0, 0, &b""[..])));
+        assert_eq!(read(b"RDC1\n12\n34\n5\n\r\xff"), Some((12, 34, &b"5\n\r\xff"[..])));
+        assert_eq!(read(b"RDC1\n0000000000000000000000007\n00\nx"), Some((7, 0, &b"x"[..])));
+        assert_eq!(read(b"RDC1\n1\n9223372036854775807\n"), Some((1, MAX, &b""[..])));
+        let envelope = Envelope { lifetime: Lifetime::from_millis(12, 34), payload: b"tea" };
+        assert_eq!(envelope.encode(), b"RDC1\n12\n34\ntea");
+    }
+
+    #[test]
+    fn known_mistakes_are_refused() {
+        let kind = |text: &str| Envelope::decode(text.as_bytes()).err().map(|error| error.kind());
+        for text in ["", "RDC1\n", "RDC1\n0\n0", "rdc1\n0\n0\n", "RDC1\r\n0\n0\n", "RDC3\n0\n0\n"] {
+            assert_eq!(kind(text), Some(ErrorKind::Damaged), "{text:?}");
+        }
+        for field in ["", "+1", "-0", " 1", "1 ", "1\r", "1.0", "0x1", "٣", "9223372036854775808"]
+        {
+            for text in [format!("RDC1\n{field}\n0\n"), format!("RDC1\n0\n{field}\n")] {
+                assert_eq!(kind(&text), Some(ErrorKind::Damaged), "{text:?}");
+            }
+        }
+        assert_eq!(kind("RDC2\n0\n0\n0\n0\ntea"), Some(ErrorKind::UnsupportedFormat));
+    }
+}

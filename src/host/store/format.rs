@@ -14,7 +14,7 @@ const VERSION: u8 = 1;
 pub(crate) const HEADER_BYTES: usize = 64;
 
 /// Every version keeps the header's checksum here, so that a newer entry is told from damage.
-const CHECKSUM_OFFSET: usize = 48;
+pub(crate) const CHECKSUM_OFFSET: usize = 48;
 
 /// Readers write this field without a lock, so no checksum covers it.
 pub(crate) const USED_AT_OFFSET: u64 = 56;

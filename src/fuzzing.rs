@@ -1,0 +1,244 @@
+//! What the targets in `fuzz/` check. Each check takes any bytes, and panics if a property fails.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::bytes::Reader;
+use crate::cache::markers::Marker;
+use crate::cache::record::Record;
+use crate::clock::Timestamp;
+use crate::host::store::format::{CHECKSUM_OFFSET, HEADER_BYTES, Header, USED_AT_OFFSET};
+use crate::resp::codec::{self, Decoder};
+use crate::resp::envelope::{Envelope, NativeExpiry};
+use crate::{ErrorKind, Message, Reply};
+
+/// What the decoder made of a check's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It was read, and survived a round trip.
+    Accepted,
+    /// It was refused, or is incomplete.
+    Rejected,
+}
+
+/// An envelope encodes to the bytes that it came from, less any leading zeros.
+pub fn envelope(bytes: &[u8]) -> Verdict {
+    let Ok(envelope) = Envelope::decode(bytes) else { return Verdict::Rejected };
+    let encoded = envelope.encode();
+    assert_eq!(Envelope::decode(&encoded).unwrap(), envelope);
+
+    let lines = |bytes| <[u8]>::splitn(bytes, 4, |byte| *byte == b'\n').collect::<Vec<_>>();
+    let (read, written) = (lines(bytes), lines(&encoded));
+    assert_eq!((read[0], read[3]), (written[0], written[3]));
+    for field in [1, 2] {
+        let padding = read[field].strip_suffix(written[field]).unwrap();
+        assert!(padding.iter().all(|byte| *byte == b'0'));
+    }
+
+    let now = Timestamp::LATEST;
+    let end = match NativeExpiry::of(envelope.lifetime, now) {
+        NativeExpiry::None => Timestamp::NEVER,
+        NativeExpiry::After(millis) => Timestamp(now.0 + millis),
+        NativeExpiry::At(millis) => Timestamp(millis),
+    };
+    assert_eq!(end, envelope.lifetime.end(now));
+    Verdict::Accepted
+}
+
+/// Replies are the same however their bytes are split, and replies and commands round-trip.
+pub fn resp(bytes: &[u8]) -> Verdict {
+    let whole = read_replies([bytes]);
+    let hash = xxh3_64(bytes) as usize;
+    let (front, back) = bytes.split_at(hash % (bytes.len() + 1));
+    assert_eq!(read_replies([front, back]), whole);
+    assert_eq!(read_replies(bytes.chunks(1)), whole);
+    assert_eq!(read_replies(bytes.chunks(2 + hash % 15)), whole);
+
+    let arguments = [front, back];
+    let mut command = Vec::new();
+    codec::encode(arguments.into_iter(), &mut command);
+    let echo = Reply::Array(arguments.map(|bytes| Reply::Bulk(bytes.to_vec())).into());
+    assert_eq!(read_replies([&*command]), (vec![echo], None));
+
+    let (replies, error) = whole;
+    let mut encoded = Vec::new();
+    replies.iter().for_each(|reply| write_reply(reply, &mut encoded));
+    // Replacement characters are longer than broken UTF-8, and can take a line past its limit.
+    if encoded.len() <= codec::MAX_LINE_BYTES || str::from_utf8(bytes).is_ok() {
+        assert_eq!(read_replies([&*encoded]), (replies.clone(), None));
+    }
+    if replies.is_empty() || error.is_some() { Verdict::Rejected } else { Verdict::Accepted }
+}
+
+/// The whole replies in `pieces`, and the error that ended them.
+pub(crate) fn read_replies<'a>(
+    pieces: impl IntoIterator<Item = &'a [u8]>,
+) -> (Vec<Reply>, Option<String>) {
+    let (mut decoder, mut replies) = (Decoder::default(), Vec::new());
+    for mut piece in pieces {
+        while !piece.is_empty() {
+            match decoder.decode(&mut piece) {
+                Ok(reply) => replies.extend(reply),
+                Err(error) => {
+                    assert_eq!(error.kind(), ErrorKind::Protocol);
+                    return (replies, Some(error.to_string()));
+                }
+            }
+        }
+    }
+    (replies, None)
+}
+
+/// Appends `reply` as a server sends it.
+pub(crate) fn write_reply(reply: &Reply, out: &mut Vec<u8>) {
+    let mut line = |line: String| out.extend([line.as_bytes(), b"\r\n"].concat());
+    match reply {
+        Reply::Nil => line("$-1".into()),
+        Reply::Status(text) => line(format!("+{text}")),
+        Reply::Error(text) => line(format!("-{text}")),
+        Reply::Integer(number) => line(format!(":{number}")),
+        Reply::Bulk(bytes) => {
+            line(format!("${}", bytes.len()));
+            out.extend([bytes.as_slice(), b"\r\n"].concat());
+        }
+        Reply::Array(items) => {
+            line(format!("*{}", items.len()));
+            items.iter().for_each(|item| write_reply(item, out));
+        }
+    }
+}
+
+/// A message round-trips, is refused when cut short, and keeps its target when announced again.
+pub fn message(bytes: &[u8]) -> Verdict {
+    let Ok(message) = Message::decode(bytes) else { return Verdict::Rejected };
+    let encoded = message.encode();
+    assert!(encoded.len() <= Message::MAX_BYTES);
+    assert_eq!(Message::decode(&encoded).unwrap(), message);
+    assert!(Message::decode(&encoded[..xxh3_64(bytes) as usize % encoded.len()]).is_err());
+    if ![message.source_id(), message.key()].concat().contains(char::REPLACEMENT_CHARACTER) {
+        assert!(bytes.starts_with(&encoded));
+    }
+    // No tick count may make this panic.
+    std::hint::black_box(message.timestamp());
+
+    let (action, key) = message.target().announcement(message.action());
+    let announced = Message::new(message.source_id(), action, &key).unwrap();
+    assert_eq!((announced.action(), announced.target()), (message.action(), message.target()));
+    Verdict::Accepted
+}
+
+/// An entry's header round-trips, and its checksums notice a flipped bit.
+///
+/// The verdict is on the input with its header's checksum put right, which a fuzzer cannot do.
+pub fn file_entry(bytes: &[u8]) -> Verdict {
+    let as_given = Header::decode(bytes);
+    let Some((given, body)) = bytes.split_first_chunk::<HEADER_BYTES>() else {
+        assert_eq!(as_given.unwrap_err().kind(), ErrorKind::Damaged);
+        return Verdict::Rejected;
+    };
+    let mut sealed = *given;
+    let checksum = xxh3_64(&given[..CHECKSUM_OFFSET]);
+    sealed[CHECKSUM_OFFSET..][..8].copy_from_slice(&checksum.to_le_bytes());
+    assert!(as_given.is_err() || sealed == *given);
+
+    let Ok(header) = Header::decode(&sealed) else { return Verdict::Rejected };
+    assert_eq!(header.encode(), sealed);
+    let damaged = flip_a_bit(&sealed[..USED_AT_OFFSET as usize], bytes);
+    let damaged = [&damaged, &sealed[USED_AT_OFFSET as usize..]].concat();
+    assert_eq!(Header::decode(&damaged).unwrap_err().kind(), ErrorKind::Damaged);
+
+    let (key, value) = body.split_at(header.key_len.min(body.len()));
+    let written = Header::new(key, value, header.lifetime, header.expires_at, header.used_at);
+    let read = Header::decode(&written.encode()).unwrap();
+    assert_eq!((read, read.file_len()), (written, bytes.len()));
+    read.verify(key, value).unwrap();
+    if !body.is_empty() {
+        let damaged = flip_a_bit(body, bytes);
+        let (key, value) = damaged.split_at(key.len());
+        assert_eq!(read.verify(key, value).unwrap_err().kind(), ErrorKind::Damaged);
+    }
+    Verdict::Accepted
+}
+
+/// A record round-trips, but not under another key, cut short or with a flipped bit.
+///
+/// The input is read as a whole record, or else as the part that follows the checksum.
+pub fn cache_record(bytes: &[u8]) -> Verdict {
+    let record = Record::decode("key", bytes).ok().or_else(|| Record::decode_body(Reader(bytes)));
+    let Some(record) = record else { return Verdict::Rejected };
+    let encoded = record.encode("key");
+    assert_eq!(Record::decode("key", &encoded).unwrap(), record);
+
+    let refusal = |key, bytes: &[u8]| Record::decode(key, bytes).unwrap_err().kind();
+    let cut = xxh3_64(bytes) as usize % encoded.len();
+    assert_eq!(refusal("other", &encoded), ErrorKind::Damaged);
+    assert_eq!(refusal("key", &encoded[..cut]), ErrorKind::Damaged);
+    assert_eq!(refusal("key", &flip_a_bit(&encoded, bytes)), ErrorKind::Damaged);
+    Verdict::Accepted
+}
+
+/// A marker round-trips, and only a newer version is an error.
+pub fn marker(bytes: &[u8]) -> Verdict {
+    match Marker::decode(bytes) {
+        Ok(Some(marker)) => {
+            let encoded = marker.encode();
+            assert!(bytes.starts_with(&encoded));
+            assert_eq!(Marker::decode(&encoded).unwrap(), Some(marker));
+            Verdict::Accepted
+        }
+        Ok(None) => Verdict::Rejected,
+        Err(error) => {
+            assert_eq!(error.kind(), ErrorKind::UnsupportedFormat);
+            Verdict::Rejected
+        }
+    }
+}
+
+/// The fuzzer's `input` picks the bit, so that a failure can be replayed.
+fn flip_a_bit(bytes: &[u8], input: &[u8]) -> Vec<u8> {
+    let bit = xxh3_64(input) as usize % (bytes.len() * 8);
+    let mut flipped = bytes.to_vec();
+    flipped[bit / 8] ^= 1 << (bit % 8);
+    flipped
+}
+
+/// Settings under which a property test tries the same cases on every run.
+#[cfg(test)]
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    /// A seed's name starts with the verdict that it must get.
+    fn replay(target: &str, check: fn(&[u8]) -> Verdict) {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(target);
+        let mut verdicts = Vec::new();
+        for seed in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+            let (name, bytes) = (seed.file_name(), fs::read(seed.path()).unwrap());
+            let verdict = check(&bytes);
+            let prefix = format!("{verdict:?}-").to_lowercase();
+            assert!(name.to_string_lossy().starts_with(&prefix), "{name:?} was {verdict:?}");
+            verdicts.push(verdict);
+            for cut in 0..bytes.len().min(256) {
+                check(&bytes[..cut]);
+            }
+        }
+        assert!(verdicts.contains(&Verdict::Accepted) && verdicts.contains(&Verdict::Rejected));
+    }
+
+    #[test]
+    fn every_seed_passes_its_check() {
+        replay("cache_record", cache_record);
+        replay("envelope", envelope);
+        replay("file_entry", file_entry);
+        replay("marker", marker);
+        replay("message", message);
+        replay("resp", resp);
+    }
+}
