@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::command::Effect;
+use super::refusal::{TOO_MANY_CLIENTS, code};
 use super::{Client, Command, Executor, Reply};
 use crate::clock::millis;
 use crate::{Error, Result};
@@ -118,7 +119,11 @@ pub(super) fn has_fill_commands(executor: &dyn Executor) -> Result<bool> {
     match executor.run(&probe)? {
         Reply::Error(text) if text.starts_with("ERR FILLGET expects") => Ok(true),
         // Proxies and managed servers each have their own words for a command that they lack.
-        Reply::Error(text) if matches!(super::refusal::code(&text), "ERR" | "NOPERM") => Ok(false),
+        Reply::Error(text)
+            if matches!(code(&text), "ERR" | "NOPERM") && !text.starts_with(TOO_MANY_CLIENTS) =>
+        {
+            Ok(false)
+        }
         reply => Err(probe.accepted(reply).err().unwrap_or_else(|| probe.unexpected())),
     }
 }

@@ -115,9 +115,10 @@ impl ServerUrl {
 impl Login {
     /// Reads `user:password@`, and returns what follows it.
     fn take_from<'a>(&mut self, rest: &'a str, scheme: &str) -> Result<&'a str> {
-        // A socket's path may hold an `@` of its own.
+        // A socket's path may hold an `@` of its own, but `user:pass/word@` starts no path.
         let end = if scheme.ends_with("unix") {
-            rest.find('/').unwrap_or(rest.len())
+            let is_in_password = |start: &str| start.contains(':') && !start.contains('@');
+            rest.find('/').filter(|slash| !is_in_password(&rest[..*slash])).unwrap_or(rest.len())
         } else {
             rest.len()
         };

@@ -8,7 +8,7 @@ use crate::resp::envelope::NativeExpiry;
 use crate::resp::fill::{fill_get, fill_set};
 use crate::resp::{Command, Fill, FillToken};
 use crate::wait::Deadline;
-use crate::{ErrorKind, Expiry, Result};
+use crate::{Error, ErrorKind, Expiry, Outcome, Result};
 
 /// `FILLSET` needs a lifetime, so a value with none gets this one, and is then made persistent.
 const PLACEHOLDER_TTL: Duration = Duration::from_secs(3600);
@@ -17,6 +17,9 @@ const PLACEHOLDER_TTL: Duration = Duration::from_secs(3600);
 const EXPIRED_ENVELOPE: &[u8] = b"RDC1\n1\n0\n";
 
 const SHORTEST_TTL: Duration = Duration::from_millis(1);
+
+/// How often a caller that cannot wait on the server asks again.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct NativeFill<'a> {
     pub(super) keyspace: &'a Keyspace,
@@ -35,11 +38,16 @@ impl NativeFill<'_> {
         let mut wait = self.fill_wait;
         let token = loop {
             match self.ask(wait)? {
-                Some(Fill::Hit(stored) | Fill::Stale(stored, _)) => {
+                Some(Fill::Hit(stored) | Fill::Stale(stored, None)) => {
                     if let Some(value) = self.keyspace.open(&self.name, stored)? {
                         return Ok(value);
                     }
                 }
+                Some(Fill::Stale(stored, token)) => match self.keyspace.open(&self.name, stored)? {
+                    Some(value) => return Ok(value),
+                    // The marker is ours, so asking again would wait for ourselves.
+                    None => break token,
+                },
                 Some(Fill::Build(token)) => break Some(token),
                 Some(Fill::Busy) => break None,
                 None => {}
@@ -61,26 +69,35 @@ impl NativeFill<'_> {
             NativeExpiry::None => PLACEHOLDER_TTL,
         };
         let executor = &*self.keyspace.executor;
-        if fill_set(executor, &self.name, &sealed.envelope, ttl, token, None)?
-            && sealed.expiry == NativeExpiry::None
-        {
-            executor.run_for_flag(&Command::new("PERSIST").key(&self.name))?;
+        let stored = fill_set(executor, &self.name, &sealed.envelope, ttl, token, None);
+        if stored.as_ref().is_err_and(|error| error.kind() == ErrorKind::Server) {
+            // The server refused the value, so the marker is still ours to give up.
+            marker.token = Some(token);
+        }
+        if stored? && sealed.expiry == NativeExpiry::None {
+            executor
+                .run_for_flag(&Command::new("PERSIST").key(&self.name))
+                .map_err(Error::uncertain)?;
         }
         Ok(value)
     }
 
-    /// `None` if the value is being built, and no connection was free to wait on.
+    /// `None` if the value is being built, and the pool or the server had no room for a waiter.
     fn ask(&self, wait: Duration) -> Result<Option<Fill>> {
         let ask = |wait| fill_get(&*self.keyspace.executor, &self.name, self.fill_timeout, wait);
+        let next_look = Deadline::after(wait.min(LOOK_INTERVAL));
         match ask(wait) {
+            // A refusal that is not about waiting is repeated, and then returned.
             Err(error)
-                if error.kind() == ErrorKind::Timeout
-                    && error.outcome() == crate::Outcome::NotApplied =>
-            {
-                Ok(Some(ask(Duration::ZERO)?).filter(|fill| *fill != Fill::Busy))
-            }
-            asked => asked.map(Some),
+                if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Server)
+                    && error.outcome() == Outcome::NotApplied => {}
+            asked => return asked.map(Some),
         }
+        let fill = Some(ask(Duration::ZERO)?).filter(|fill| *fill != Fill::Busy);
+        if fill.is_none() {
+            std::thread::sleep(next_look.remaining());
+        }
+        Ok(fill)
     }
 }
 
