@@ -1,0 +1,15 @@
+//! The client against scripted servers, and the native fill commands against a fake Ruvio.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod connections;
+mod executor;
+mod fake_ruvio;
+mod fill_commands;
+mod mock;
+mod native_fill;
+mod outcomes;
+mod redirects;
+mod secrets;
+mod urls;
