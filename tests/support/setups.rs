@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::folder_store::FolderStore;
+use super::server::{Server, patient_client};
 use super::{Sandbox, eventually};
 
 /// The name of the cache, and of its parts.
@@ -27,6 +28,8 @@ pub enum Kind {
     OwnStore,
     /// A user's store, with a directory that is open to everyone.
     Everyone,
+    /// A real server, with an owner's directory.
+    ServerWithDirectory,
     /// Nothing is shared.
     Memory,
     /// An owner's directory that carries invalidations and locks, but no values.
@@ -72,6 +75,9 @@ impl Setup {
             Kind::OwnStore | Kind::Everyone => {
                 builder.directory(&self.directory()).store(FolderStore::new(&self.store, clock))
             }
+            Kind::ServerWithDirectory => {
+                builder.directory(&self.directory()).server(&patient_client(&self.store))
+            }
             Kind::Memory => builder,
             Kind::MemoryWithDirectory | Kind::MemoryWithEveryone => {
                 builder.directory(&self.directory()).memory_only()
@@ -98,7 +104,11 @@ impl Setup {
     #[track_caller]
     pub fn expect_visible(&self, what: &str, mut is_visible: impl FnMut() -> bool) {
         match self.kind {
-            Kind::Directory | Kind::OwnStore | Kind::Memory | Kind::MemoryWithDirectory => {
+            Kind::Directory
+            | Kind::OwnStore
+            | Kind::ServerWithDirectory
+            | Kind::Memory
+            | Kind::MemoryWithDirectory => {
                 assert!(is_visible(), "not at once: {what}");
             }
             _ => eventually(what, is_visible),
@@ -124,6 +134,7 @@ impl FromStr for Setup {
 pub struct Stage {
     pub setup: Setup,
     pub sandbox: Sandbox,
+    pub server: Option<Server>,
 }
 
 impl Stage {
@@ -134,7 +145,13 @@ impl Stage {
         #[cfg(unix)]
         std::fs::set_permissions(&store, std::os::unix::fs::PermissionsExt::from_mode(0o777))
             .unwrap();
-        Self { setup: Setup { kind, root: sandbox.root.clone(), group: None, store }, sandbox }
+        let server = (kind == Kind::ServerWithDirectory).then(Server::start);
+        let store = server.as_ref().map_or(store, Server::url);
+        Self {
+            setup: Setup { kind, root: sandbox.root.clone(), group: None, store },
+            sandbox,
+            server,
+        }
     }
 }
 
@@ -157,6 +174,8 @@ macro_rules! per_setup {
             file_parts = FileParts,
             own_store = OwnStore,
             everyone = Everyone,
+            #[ignore = "needs a server"]
+            server_with_directory = ServerWithDirectory,
         );
     };
     (@all $test:ident) => {
