@@ -123,6 +123,9 @@ pub(crate) trait Leases {
     /// Stores each record whose lease is intact, and says which were stored. `puts` is in the
     /// order of the claim's keys.
     fn commit(self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>>;
+
+    /// Lets the leases lapse instead of ending them on drop, because the store does not answer.
+    fn abandon(&mut self) {}
 }
 
 /// A store as one cache's shared level.
@@ -130,6 +133,13 @@ pub struct Binding {
     pub(crate) backend: Arc<dyn Backend>,
     /// Says which store this is, the same in every process.
     pub(crate) identity: String,
+    pub(crate) reach: Reach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    Host,
+    Network,
 }
 
 impl std::fmt::Debug for Binding {

@@ -17,8 +17,7 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[error(transparent)]
 pub struct Error(Arc<Details>);
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}{}", self.caveat())]
+#[derive(Clone, Debug)]
 struct Details {
     kind: ErrorKind,
     outcome: Outcome,
@@ -26,11 +25,23 @@ struct Details {
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
-impl Details {
-    fn caveat(&self) -> &'static str {
+// By hand, so that the source is the cause itself and can be downcast, not the `Arc` around it.
+impl std::error::Error for Details {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Of the application's own errors we know too little to say.
         let is_uncertain = self.outcome == Outcome::Uncertain && self.kind != ErrorKind::Other;
-        if is_uncertain { " (the outcome is uncertain)" } else { "" }
+        write!(
+            f,
+            "{}{}",
+            self.message,
+            if is_uncertain { " (the outcome is uncertain)" } else { "" }
+        )
     }
 }
 

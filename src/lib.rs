@@ -50,7 +50,8 @@ use host::sys;
 
 pub use backplane::{Backplane, Notification, Notifier, Subscription};
 pub use cache::{
-    Answer, Cache, CacheBuilder, Codec, Entry, OnWaitTimeout, Options, RawBytes, Stats,
+    Answer, Cache, CacheBuilder, Codec, Entry, Event, EventKind, OnWaitTimeout, Options, RawBytes,
+    Stats,
 };
 pub use clock::TestClock;
 pub use error::{Error, ErrorKind, LoadError, Outcome, Result};

@@ -45,6 +45,14 @@ pub enum Target<'a> {
 }
 
 impl<'a> Target<'a> {
+    /// The key or tag.
+    pub(crate) fn name(self) -> Option<&'a str> {
+        match self {
+            Self::Key(name) | Self::Tag(name) => Some(name),
+            Self::All => None,
+        }
+    }
+
     /// The action and key that announce `action` on this target.
     pub(crate) fn announcement(self, action: Action) -> (Action, Cow<'a, str>) {
         match self {

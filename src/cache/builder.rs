@@ -6,18 +6,21 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::backlog::Backlog;
+use super::breaker::Breaker;
 use super::engine::{Announcer, Engine, Follower, Levels};
+use super::guarded::Guarded;
 use super::local::{Local, Sizing, Weigher};
 use super::plain::Plain;
 use super::stats::Observer;
 use super::storeless::Storeless;
 use super::turns::{ThreadLocker, Turns};
 use super::{Cache, Codec, Options};
-use crate::backend::{Backend, Binding};
+use crate::backend::{Backend, Binding, Reach};
 use crate::clock::{Clock, millis};
 use crate::host::{Area, join_cache};
 use crate::limits::check_size;
-use crate::process::random;
+use crate::process::{PerProcess, random};
 use crate::versions::{Counter, Versions};
 use crate::{
     Access, Backplane, Client, Directory, Error, FileBackplane, FileLocker, FileStore, Locker,
@@ -44,6 +47,8 @@ pub struct CacheBuilder<V> {
     weight: Option<(u64, Weigher<V>)>,
     memory_ttl: Option<Duration>,
     max_disk_bytes: Option<u64>,
+    breaker: Duration,
+    background_threads: usize,
     clock: Option<TestClock>,
 }
 
@@ -77,6 +82,8 @@ impl<V> CacheBuilder<V> {
             weight: None,
             memory_ttl: None,
             max_disk_bytes: None,
+            breaker: Duration::from_secs(3),
+            background_threads: 32,
             clock: None,
         }
     }
@@ -149,6 +156,19 @@ impl<V> CacheBuilder<V> {
         Self { max_disk_bytes: Some(limit), ..self }
     }
 
+    /// How long a server, or a store or backplane of your own, is left alone after it fails. Reads
+    /// then miss and writes fail at once, until one call tries again. Zero turns this off.
+    /// Default: 3 s.
+    pub fn circuit_breaker(self, pause: Duration) -> Self {
+        Self { breaker: pause, ..self }
+    }
+
+    /// The most threads for [`fetch_detached`](Cache::fetch_detached). They run only while there
+    /// is work, and up to 1,024 further loads wait for one. Default: 32.
+    pub fn background_threads(self, count: usize) -> Self {
+        Self { background_threads: count, ..self }
+    }
+
     /// Judges lifetimes by `clock`, in memory and in the directory. Default: the system's clock.
     pub fn clock(self, clock: &TestClock) -> Self {
         Self { clock: Some(clock.clone()), ..self }
@@ -179,6 +199,13 @@ impl<V> CacheBuilder<V> {
             ),
             _ if is_too_short(self.options.ttl) => refuse("ttl must be at least 1 ms"),
             _ if is_too_short(self.options.sliding) => refuse("sliding must be at least 1 ms"),
+            _ if self.options.refresh_ahead >= Some(self.options.lifetime()) => {
+                refuse("refresh_ahead must be shorter than ttl")
+            }
+            _ if self.options.soft_timeout.is_some() && self.options.stale_window().is_none() => {
+                refuse("soft_timeout needs stale_if_error, for a value to return")
+            }
+            _ if self.background_threads == 0 => refuse("background_threads must be at least 1"),
             _ if self.capacity == Some(0) => refuse("capacity must be at least 1"),
             _ if self.weight.as_ref().is_some_and(|(limit, _)| *limit == 0) => {
                 refuse("max_weight must be at least 1")
@@ -237,6 +264,13 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let sizing =
             Sizing { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
         let local = Arc::new(Local::new(sizing, versions, clock, observer));
+        let breaker = |part, pause| {
+            Arc::new(Breaker::new(part, pause, local.clock.clone(), local.observer.clone()))
+        };
+        // A directory does not go away as a whole: its time-outs are those of one lock.
+        let is_remote = !self.second_levels.is_empty()
+            && binding.as_ref().is_none_or(|binding| binding.reach == Reach::Network);
+        let store_breaker = breaker("store", if is_remote { self.breaker } else { Duration::ZERO });
         let (backend, levels) = match binding {
             Some(binding) => (binding.backend, Levels::MemoryAndStore),
             None => self.open_backend(&local)?,
@@ -244,8 +278,14 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let listen = |backplane: Arc<dyn Backplane>| {
             let subscription = backplane.subscribe()?;
             let own_markers = (levels == Levels::MemoryOnly).then(|| backend.clone());
-            subscription.forward_to(Arc::new(Follower { local: local.clone(), own_markers }));
-            Ok::<_, Error>(Announcer::Backplane { backplane, subscription })
+            let breaker = breaker("backplane", self.breaker);
+            let breakers = [store_breaker.clone(), breaker.clone()];
+            subscription.forward_to(Arc::new(Follower {
+                local: local.clone(),
+                own_markers,
+                breakers,
+            }));
+            Ok::<_, Error>(Announcer::Backplane { backplane, subscription, breaker })
         };
         let announcer = match (self.backplane, &self.directory) {
             (Some(backplane), _) => listen(backplane)?,
@@ -262,8 +302,18 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             }
             (None, None) => Announcer::None,
         };
-        let engine = Engine { local, backend, levels, codec: self.codec, announcer, identity };
-        Ok(Cache { engine: Arc::new(engine), options: Arc::new(self.options) })
+        let engine = Arc::new_cyclic(|this| Engine {
+            local,
+            store: Guarded { backend, breaker: store_breaker, backlog: Backlog::default() },
+            levels,
+            codec: self.codec,
+            announcer,
+            identity,
+            workers: PerProcess::new(),
+            max_threads: self.background_threads,
+            this: this.clone(),
+        });
+        Ok(Cache { engine, options: Arc::new(self.options) })
     }
 
     /// The second level, where it is not a store with leases of its own.

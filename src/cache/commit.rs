@@ -1,16 +1,16 @@
 //! Stores what a load brought, if no write has overtaken it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Entry;
-use super::engine::{Engine, Value};
+use super::engine::{Engine, Levels, Value};
 use super::life::Life;
 use super::load::{Claim, Tenure};
 use super::local::Cached;
 use super::markers::Beginning;
 use super::read::Sighting;
 use super::record::Record;
-use super::stats::Count;
+use super::stats::EventKind;
 use crate::backend::Put;
 use crate::clock::Timestamp;
 use crate::{Expiry, Result};
@@ -48,12 +48,15 @@ impl<V: Value> Commit<'_, V> {
                 });
             }
         }
-        let loaded = drafts.len();
-        if let Some(beginning) = self.beginning.as_ref().filter(|_| loaded > 0) {
+        let loaded: Vec<_> = drafts.iter().map(|draft| draft.sighting.key).collect();
+        if let Some(beginning) = self.beginning.as_ref().filter(|_| !loaded.is_empty()) {
             engine.observer().tolerate(self.add_records(&mut drafts, beginning, now));
         }
         let kept = self.keep(drafts, now);
-        engine.observer().add(Count::DiscardedLoad, (loaded - kept) as u64);
+        loaded
+            .iter()
+            .filter(|key| !kept.contains(*key))
+            .for_each(|key| engine.observer().note(EventKind::DiscardedLoad, key));
         Ok(())
     }
 
@@ -76,7 +79,7 @@ impl<V: Value> Commit<'_, V> {
                     let record = Record { epoch, written_at: now, life, value: value.as_deref() };
                     draft.record = Some(record.encode(draft.sighting.key));
                 }
-                Err(error) => self.engine.observer().swallow(Count::CodecError, &error),
+                Err(error) => self.engine.observer().swallow(EventKind::CodecError, &error),
             }
         }
         Ok(())
@@ -123,10 +126,10 @@ impl<V: Value> Commit<'_, V> {
         }
     }
 
-    /// Commits to the store, then to memory, and returns how many drafts were kept.
+    /// Commits to the store, then to memory, and returns the keys that were kept.
     ///
     /// A draft that the store could not take still goes to memory, where its watch guards it.
-    fn keep(mut self, drafts: Vec<Draft<'_, V>>, now: Timestamp) -> usize {
+    fn keep<'d>(mut self, drafts: Vec<Draft<'d, V>>, now: Timestamp) -> HashSet<&'d str> {
         let by_key: HashMap<_, _> =
             drafts.iter().map(|draft| (draft.sighting.key, draft)).collect();
         let put = |key: &&str| {
@@ -139,7 +142,7 @@ impl<V: Value> Commit<'_, V> {
             })
         };
         let puts: Vec<_> = self.claim.keys.iter().map(put).collect();
-        let mut refused = std::collections::HashSet::new();
+        let mut refused = HashSet::new();
         if let Some(leases) = self.claim.leases.take().filter(|_| puts.iter().any(Option::is_some))
         {
             for ((key, put), stored) in self.claim.keys.iter().zip(&puts).zip(leases.commit(&puts))
@@ -150,12 +153,13 @@ impl<V: Value> Commit<'_, V> {
             }
         }
         let accepted = drafts.into_iter().filter(|draft| !refused.contains(draft.sighting.key));
-        accepted.map(|draft| self.keep_in_memory(draft)).filter(|is_kept| *is_kept).count()
+        accepted
+            .filter_map(|draft| Some(draft.sighting.key).filter(|_| self.keep_in_memory(draft)))
+            .collect()
     }
 
     fn keep_in_memory(&self, draft: Draft<'_, V>) -> bool {
-        let is_in_store =
-            draft.record.is_some() && self.engine.levels == super::engine::Levels::MemoryAndStore;
+        let is_in_store = draft.record.is_some() && self.engine.levels == Levels::MemoryAndStore;
         self.engine.local.keep_loaded(&draft.sighting.watch, draft.cached) || is_in_store
     }
 }

@@ -1,14 +1,19 @@
 //! The parts of a cache, joined.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::breaker::Breaker;
 use super::codec::{Codec, codec_error};
+use super::guarded::Guarded;
 use super::local::{Isolation, Local};
 use super::markers::Markers;
-use super::stats::{Count, Observer};
+use super::replay::work_off;
+use super::stats::{EventKind, Observer};
+use super::workers::Workers;
 use crate::backend::Backend;
 use crate::backplane::{Link, Listener};
 use crate::clock::Timestamp;
+use crate::process::PerProcess;
 use crate::versions::Counter;
 use crate::{Action, Backplane, Notification, Result, Subscription, Target};
 
@@ -36,17 +41,22 @@ pub(super) enum Announcer {
     Backplane {
         backplane: Arc<dyn Backplane>,
         subscription: Subscription,
+        breaker: Arc<Breaker>,
     },
 }
 
 pub(super) struct Engine<V> {
     pub(super) local: Arc<Local<V>>,
-    pub(super) backend: Arc<dyn Backend>,
+    pub(super) store: Guarded,
     pub(super) levels: Levels,
     pub(super) codec: Box<dyn Codec<V>>,
     pub(super) announcer: Announcer,
     /// The same for all handles that wait for each other's loaders.
     pub(super) identity: u64,
+    pub(super) workers: PerProcess<Workers>,
+    pub(super) max_threads: usize,
+    /// For the thread that works off the backlog, which must not keep the cache alive.
+    pub(super) this: Weak<Self>,
 }
 
 impl<V: Value> Engine<V> {
@@ -59,13 +69,16 @@ impl<V: Value> Engine<V> {
     }
 
     pub(super) fn markers(&self) -> Markers<'_> {
-        Markers(&*self.backend)
+        Markers(&self.store)
     }
 
     pub(super) fn upkeep(&self) {
-        self.local.upkeep(|| match &self.announcer {
-            Announcer::Backplane { subscription, .. } => subscription.resume_after_fork(),
-            _ => Ok(()),
+        self.local.upkeep(|| {
+            work_off(&self.store.backlog, &self.this);
+            match &self.announcer {
+                Announcer::Backplane { subscription, .. } => subscription.resume_after_fork(),
+                _ => Ok(()),
+            }
         });
     }
 
@@ -85,6 +98,8 @@ pub(super) struct Follower<V> {
     pub(super) local: Arc<Local<V>>,
     /// The markers and locks of a cache with no store, which nobody else can update.
     pub(super) own_markers: Option<Arc<dyn Backend>>,
+    /// A link that comes back is reason to try these at once.
+    pub(super) breakers: [Arc<Breaker>; 2],
 }
 
 impl<V: Value> Listener for Follower<V> {
@@ -101,7 +116,7 @@ impl<V: Value> Listener for Follower<V> {
                 if let Some(Err(error)) =
                     markers.as_deref().map(|markers| Markers(markers).remove_tag(tag))
                 {
-                    self.local.observer.swallow(Count::BackplaneError, &error);
+                    self.local.observer.swallow(EventKind::BackplaneError, &error);
                 }
                 self.local.versions.bump(Counter::TAGS);
             }
@@ -116,7 +131,10 @@ impl<V: Value> Listener for Follower<V> {
     fn link_changed(&self, link: Link) {
         match link {
             Link::Down => self.local.begin_isolation(Isolation::LinkDown),
-            Link::Up => self.local.end_isolation(Isolation::LinkDown),
+            Link::Up => {
+                self.breakers.iter().for_each(|breaker| breaker.close());
+                self.local.end_isolation(Isolation::LinkDown);
+            }
         }
     }
 }

@@ -74,6 +74,10 @@ impl Life {
             (fresh_until + options.stale_window().unwrap_or_default()).min(hard_limit);
         let kept_until =
             stale_until.max(fresh_until + options.keep_previous.unwrap_or(fresh_until - now));
+        // A value that does not even live that long is reloaded at expiry.
+        let refresh_at =
+            options.refresh_ahead.filter(|lead| !lead.is_zero() && fresh_limit != Timestamp::NEVER);
+        let refresh_at = refresh_at.map(|lead| fresh_limit.earlier_by(lead)).filter(|at| *at > now);
         let mut tags: Vec<_> =
             options.tags.iter().map(|name| Tag { name: name.clone(), generation: 0 }).collect();
         tags.sort_by(|a, b| a.name.cmp(&b.name));
@@ -82,7 +86,7 @@ impl Life {
             fresh_until,
             stale_until,
             kept_until,
-            Details { sliding, tags, ..Details::default() },
+            Details { sliding, refresh_at, tags, ..Details::default() },
         )
     }
 
@@ -112,6 +116,11 @@ impl Life {
     #[inline]
     pub(crate) fn is_fresh(&self, now: Timestamp) -> bool {
         now < self.fresh_until
+    }
+
+    #[inline]
+    pub(super) fn is_refresh_due(&self, now: Timestamp) -> bool {
+        self.details().refresh_at.is_some_and(|at| at <= now) && self.is_fresh(now)
     }
 
     /// Whether a caller with these options may be given the value when loading fails.

@@ -7,19 +7,17 @@
 //! 3. Look again, since the last holder may have just finished.
 //! 4. Run the loader, and commit.
 
-use std::cell::RefCell;
 use std::time::Duration;
-
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::activity::{Ticket, Turn};
 use super::commit::Commit;
 use super::engine::{Engine, Value};
 use super::life::Life;
 use super::read::Sighting;
-use super::stats::Count;
+use super::reentry::Loading;
+use super::stats::EventKind;
 use super::{Answer, Entry, OnWaitTimeout, Options};
-use crate::backend::Leases;
+use crate::backend::{Backend, Leases};
 use crate::clock::Timestamp;
 use crate::versions::Counter;
 use crate::wait::Deadline;
@@ -36,6 +34,25 @@ pub(super) struct Load<'a, V> {
     answers: Vec<Option<Answer<V>>>,
     /// The places in `keys` that have no answer yet.
     missing: Vec<usize>,
+    purpose: Purpose,
+    /// Whether the missing keys have been counted as misses.
+    has_looked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Purpose {
+    Answer,
+    /// To replace a value that is still fresh. It waits for nobody.
+    Refresh,
+}
+
+/// What a caller could have of one key without loading.
+pub(super) enum Peek<V> {
+    Answer(Answer<V>),
+    RefreshDue(Answer<V>),
+    /// A value that may stand in if the load fails.
+    Fallback,
+    Nothing,
 }
 
 /// The right to load the missing keys.
@@ -66,14 +83,46 @@ enum Queue {
 
 impl<'a, V: Value> Load<'a, V> {
     /// `keys` are distinct.
-    pub(super) fn new(engine: &'a Engine<V>, keys: &'a [&'a str], options: &'a Options) -> Self {
+    pub(super) fn new(
+        engine: &'a Engine<V>,
+        keys: &'a [&'a str],
+        options: &'a Options,
+        purpose: Purpose,
+    ) -> Self {
         Self {
             engine,
             options,
             keys,
             answers: vec![None; keys.len()],
             missing: (0..keys.len()).collect(),
+            purpose,
+            has_looked: false,
         }
+    }
+
+    /// For a load whose caller has counted its miss already.
+    pub(super) fn resumed(self) -> Self {
+        Self { has_looked: true, ..self }
+    }
+
+    /// For a load of one key.
+    pub(super) fn peek(&mut self) -> Result<Peek<V>> {
+        let sightings = self.look()?;
+        let now = self.engine.now();
+        Ok(match (self.answers[0].take(), sightings.first().and_then(Sighting::life)) {
+            (Some(answer), _) if self.engine.local.is_refresh_due(self.keys[0], now) => {
+                Peek::RefreshDue(answer)
+            }
+            (Some(answer), _) => Peek::Answer(answer),
+            (None, Some(life)) if life.is_fallback(self.options, now) => Peek::Fallback,
+            (None, _) => Peek::Nothing,
+        })
+    }
+
+    /// For a load of one key.
+    pub(super) fn fall_back_one(&mut self) -> Option<Answer<V>> {
+        let options = self.options;
+        self.fall_back(|_| options)?.pop()?
     }
 
     /// For a load of one key.
@@ -85,7 +134,7 @@ impl<'a, V: Value> Load<'a, V> {
             .run(|entries| loader(&mut entries[0]).map(|value| vec![Some(value)]))?
             .pop()
             .flatten();
-        // A record with no value is never fresh nor a fallback, unless someone forged it.
+        // Only a refresh that was not needed, whose result nobody reads, or a forged record.
         Ok(answer
             .ok_or_else(|| Error::new(ErrorKind::Damaged, "the stored record has no value"))?)
     }
@@ -108,9 +157,13 @@ impl<'a, V: Value> Load<'a, V> {
             Entry::new(sighting.key, sighting.cached.take(), self.options)
         };
         let mut entries: Vec<_> = sightings.iter_mut().map(entry).collect();
-        observer.add(Count::Load, entries.len() as u64);
+        let keys = self.missing_keys();
+        observer.note_each(EventKind::Load, &keys);
+        if self.purpose == Purpose::Refresh {
+            observer.note_each(EventKind::Refresh, &keys);
+        }
         let loaded = {
-            let _loading = Loading::begin(engine.identity, &self.missing_keys());
+            let _loading = Loading::begin(engine.identity, &keys);
             loader(&mut entries)
         };
         let commit = Commit { engine, claim, beginning };
@@ -124,9 +177,11 @@ impl<'a, V: Value> Load<'a, V> {
                 Ok(self.answers)
             }
             Err(error) => {
-                observer.add(Count::LoadFailure, entries.len() as u64);
+                observer.note_each(EventKind::LoadFailure, &keys);
                 commit.failure(&sightings, &entries);
-                self.fall_back(|index| &entries[index].options).ok_or(LoadError::Loader(error))
+                let is_awaited = self.purpose == Purpose::Answer;
+                let answers = is_awaited.then(|| self.fall_back(|index| &entries[index].options));
+                answers.flatten().ok_or(LoadError::Loader(error))
             }
         }
     }
@@ -145,6 +200,7 @@ impl<'a, V: Value> Load<'a, V> {
         for (place, sighting) in std::mem::take(&mut self.missing).into_iter().zip(sightings) {
             match sighting.cached.as_ref().map_or(Need::Load, |cached| self.need(&cached.life, now))
             {
+                Need::Nothing if self.purpose == Purpose::Refresh => {}
                 Need::Nothing => self.answers[place] = self.engine.answer(sighting, now),
                 Need::Pause => {
                     let message =
@@ -157,11 +213,18 @@ impl<'a, V: Value> Load<'a, V> {
                 }
             }
         }
+        if !std::mem::replace(&mut self.has_looked, true) {
+            self.engine.observer().note_each(EventKind::Miss, &self.missing_keys());
+            Loading::refuse_reentry(self.engine.identity, &self.missing_keys())?;
+        }
         Ok(unanswered)
     }
 
     fn need(&self, life: &Life, now: Timestamp) -> Need {
-        if life.is_fresh(now) || (now < life.resting_until() && life.is_fallback(self.options, now))
+        if self.purpose == Purpose::Refresh && life.is_refresh_due(now) {
+            Need::Load
+        } else if life.is_fresh(now)
+            || (now < life.resting_until() && life.is_fallback(self.options, now))
         {
             Need::Nothing
         } else if now < life.details().failed_until && self.options.failure_window().is_some() {
@@ -176,15 +239,18 @@ impl<'a, V: Value> Load<'a, V> {
         let (engine, observer) = (self.engine, self.engine.observer());
         let deadline = Deadline::after(self.options.patience());
         let mut queue = Queue::InProcess;
-        observer.add(Count::Miss, self.look()?.len() as u64);
-        Loading::refuse_reentry(engine.identity, &self.missing_keys())?;
+        self.look()?;
         for round in 0usize.. {
             let keys = self.missing_keys();
             if keys.is_empty() {
                 break;
             }
-            let is_patient = !deadline.has_passed();
-            let note_wait = || observer.add(Count::Wait, u64::from(round == 0));
+            let is_patient = self.purpose == Purpose::Answer && !deadline.has_passed();
+            let note_wait = || {
+                if round == 0 {
+                    observer.note(EventKind::Wait, keys[0]);
+                }
+            };
             let turn = engine
                 .local
                 .activity
@@ -193,7 +259,7 @@ impl<'a, V: Value> Load<'a, V> {
                 note_wait();
                 queue = self.await_thread(busy, deadline);
             } else {
-                let leases = observer.tolerate(engine.backend.claim(&keys));
+                let leases = observer.tolerate(engine.store.claim(&keys));
                 let is_contended = leases.as_ref().is_some_and(|leases| leases.is_contended());
                 if is_contended && is_patient {
                     note_wait();
@@ -234,7 +300,10 @@ impl<'a, V: Value> Load<'a, V> {
         if claim.tenure == Tenure::Sole {
             return Ok(Some(claim));
         }
-        self.engine.observer().count(Count::WaitTimeout);
+        if self.purpose == Purpose::Refresh {
+            return Ok(None);
+        }
+        self.engine.observer().note(EventKind::WaitTimeout, claim.keys[0]);
         if self.options.on_wait_timeout.unwrap_or_default() == OnWaitTimeout::Load {
             return Ok(Some(claim));
         }
@@ -278,48 +347,4 @@ enum Need {
     /// Give up for now, as a load has just failed.
     Pause,
     Load,
-}
-
-thread_local! {
-    /// Hashes of the caches and keys whose loaders this thread is inside.
-    static LOADING: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Marks keys as being loaded by this thread, which could never wait for itself.
-struct Loading {
-    outer: usize,
-}
-
-impl Loading {
-    fn hashes(cache: u64, keys: &[&str]) -> impl Iterator<Item = u64> {
-        keys.iter().map(move |key| xxh3_64_with_seed(key.as_bytes(), cache))
-    }
-
-    fn begin(cache: u64, keys: &[&str]) -> Self {
-        let outer = LOADING.try_with(|loading| {
-            let outer = loading.borrow().len();
-            loading.borrow_mut().extend(Self::hashes(cache, keys));
-            outer
-        });
-        Self { outer: outer.unwrap_or(0) }
-    }
-
-    fn refuse_reentry(cache: u64, keys: &[&str]) -> Result<()> {
-        let is_inside = |loading: &RefCell<Vec<u64>>| {
-            Self::hashes(cache, keys).any(|hash| loading.borrow().contains(&hash))
-        };
-        if LOADING.try_with(is_inside).unwrap_or(false) {
-            return Err(Error::new(
-                ErrorKind::Reentrant,
-                "a loader asked for the key that it is loading",
-            ));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Loading {
-    fn drop(&mut self) {
-        LOADING.try_with(|loading| loading.borrow_mut().truncate(self.outer)).ok();
-    }
 }

@@ -8,7 +8,7 @@ use super::activity::{Activity, Since, Ticket};
 use super::engine::Levels;
 use super::life::Life;
 use super::memory::Memory;
-use super::stats::{Count, Observer};
+use super::stats::{EventKind, Observer};
 use crate::clock::{Clock, Timestamp};
 use crate::process::lock;
 use crate::versions::{Counter, Stamp, Versions};
@@ -219,6 +219,24 @@ impl<V: Clone + Send + Sync> Local<V> {
         });
     }
 
+    pub(super) fn is_refresh_due(&self, key: &str, now: Timestamp) -> bool {
+        self.memory.get(key, |copy| Some(copy.cached.life.is_refresh_due(now))) == Some(true)
+    }
+
+    /// Keeps hits from asking again at once for a refresh that did not come about.
+    pub(super) fn postpone_refresh(&self, key: &str, delay: Duration) {
+        let now = self.clock.now();
+        self.activity.ticket(key).if_unchanged(|| {
+            if let Some(mut copy) = self
+                .memory
+                .get(key, |copy| copy.cached.life.is_refresh_due(now).then(|| copy.clone()))
+            {
+                copy.cached.life.details_mut().refresh_at = Some(now + delay);
+                self.memory.replace(key, copy);
+            }
+        });
+    }
+
     /// Runs the user's weigher, so call it under no lock.
     fn prepare(&self, watch: &Watch<'_>, stamp: Stamp, cached: Cached<V>) -> (Replica<V>, u32) {
         let (now, life) = (self.clock.now(), &cached.life);
@@ -255,13 +273,15 @@ impl<V: Clone + Send + Sync> Local<V> {
         let is_dead = |copy: &Replica<V>| {
             now >= copy.cached.life.kept_until || self.trust(copy, now).is_none()
         };
-        self.observer.add(Count::Eviction, self.memory.insert(key, copy, weight, is_dead));
+        for evicted in self.memory.insert(key, copy, weight, is_dead) {
+            self.observer.note(EventKind::Eviction, &evicted);
+        }
     }
 
     /// Outdates every copy, because a write may have gone unheard.
     pub(super) fn drop_all(&self) {
         self.versions.bump(Counter::ALL);
-        self.observer.count(Count::Gap);
+        self.observer.record(EventKind::Gap, None, None);
     }
 
     pub(super) fn is_isolated(&self) -> bool {
@@ -291,7 +311,7 @@ impl<V: Clone + Send + Sync> Local<V> {
 
     /// Notices a wiped directory, a clock that was set back, and a fork. No copy is served until
     /// it is done.
-    pub(super) fn upkeep(&self, resubscribe: impl FnOnce() -> Result<()>) {
+    pub(super) fn upkeep(&self, restart_threads: impl FnOnce() -> Result<()>) {
         if !self.needs_upkeep(self.clock.at_latest()) {
             return;
         }
@@ -311,9 +331,10 @@ impl<V: Clone + Send + Sync> Local<V> {
         if self.upkept_forks.load(Ordering::Acquire) != sys::forks() {
             self.activity.end_all_turns();
         }
-        if let Err(error) = resubscribe() {
-            self.observer.swallow(Count::BackplaneError, &error);
+        if let Err(error) = restart_threads() {
+            self.observer.swallow(EventKind::BackplaneError, &error);
         }
+        self.observer.export_hits();
         self.upkept_forks.store(sys::forks(), Ordering::Release);
         // A test clock may stand still, so with one, every read does upkeep.
         if matches!(self.clock, Clock::System) {

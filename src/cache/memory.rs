@@ -88,18 +88,18 @@ impl<T: Send + Sync> Memory<T> {
         self.map.len()
     }
 
-    /// Returns how many live values were evicted to make room. Those that `is_dead` go first.
+    /// Returns the keys of the live values that were evicted to make room. Those that `is_dead` go first.
     pub(super) fn insert(
         &self,
         key: &str,
         value: T,
         weight: u32,
         is_dead: impl Fn(&T) -> bool,
-    ) -> u64 {
+    ) -> Vec<Arc<str>> {
         let mut editor = self.edit();
         if u64::from(weight) > editor.seating.capacity {
             editor.remove(key);
-            return 1;
+            return vec![key.into()];
         }
         editor.reap(is_dead);
         let seat = editor.put(key, value, weight);
@@ -130,7 +130,12 @@ impl<T: Send + Sync> Memory<T> {
     }
 
     fn edit(&self) -> Editor<'_, T> {
-        Editor { map: &self.map, seating: lock(&self.seating), guard: self.map.guard(), evicted: 0 }
+        Editor {
+            map: &self.map,
+            seating: lock(&self.seating),
+            guard: self.map.guard(),
+            evicted: Vec::new(),
+        }
     }
 }
 
@@ -139,7 +144,7 @@ struct Editor<'a, T> {
     // Declared first, so that the lock is released before `guard` frees any values.
     seating: std::sync::MutexGuard<'a, Seating>,
     guard: LocalGuard<'a>,
-    evicted: u64,
+    evicted: Vec<Arc<str>>,
 }
 
 impl<T> Editor<'_, T> {
@@ -182,8 +187,8 @@ impl<T> Editor<'_, T> {
     }
 
     fn evict(&mut self, seat: usize) {
+        self.evicted.extend(self.seating.seats[seat].as_ref().map(|resident| resident.key.clone()));
         self.vacate(seat);
-        self.evicted += 1;
     }
 
     /// The seat may stay in the window. That only brings its next resident's turn forward.

@@ -1,11 +1,16 @@
 //! The two-level cache.
 
 mod activity;
+mod background;
+mod backlog;
+mod batch;
+mod breaker;
 mod builder;
 mod codec;
 mod commit;
 mod engine;
 mod entry;
+mod guarded;
 mod life;
 mod load;
 mod local;
@@ -15,9 +20,12 @@ mod options;
 mod plain;
 mod read;
 pub(crate) mod record;
+mod reentry;
+mod replay;
 mod stats;
 mod storeless;
 mod turns;
+mod workers;
 mod write;
 
 use std::fmt;
@@ -31,9 +39,9 @@ use codec::MessagePack;
 pub use codec::{Codec, RawBytes};
 use engine::{Announcer, Engine};
 pub use entry::Entry;
-use load::Load;
+use load::{Load, Purpose};
 pub use options::{OnWaitTimeout, Options};
-pub use stats::Stats;
+pub use stats::{Event, EventKind, Stats};
 
 use crate::limits::check_key;
 use crate::{Action, Error, LoadError, Result, Subscription, Target};
@@ -205,15 +213,16 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
     ) -> Result<Answer<V>, LoadError<E>> {
         check_key(key)?;
-        Load::new(&self.engine, &[key], &self.options).run_one(loader)
+        Load::new(&self.engine, &[key], &self.options, Purpose::Answer).run_one(loader)
     }
 
     /// Stores `value`, and defeats any load of `key` that is under way.
     ///
     /// # Errors
     /// Fails if the key, a tag or the encoded value (64 MiB, less 64 KiB) is past its limit, if
-    /// the value cannot be encoded, or if the store or backplane fails. Other processes may then
-    /// still have the old value.
+    /// the value cannot be encoded, or if the store or backplane fails. After such a failure
+    /// this process no longer serves the old value, and removes the key for the others as soon as
+    /// it can. That goes for every write.
     pub fn set(&self, key: &str, value: V) -> Result<()> {
         self.engine.set(key, value, &self.options)
     }
@@ -265,6 +274,14 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
                 Err(Error::config("subscribe needs a directory, a server or a backplane"))
             }
         }
+    }
+
+    /// A channel of what this cache does in this process from now on, apart from hits in memory.
+    ///
+    /// It holds 1,024 events. Further ones are dropped and counted, so a slow consumer never
+    /// holds the cache up.
+    pub fn events(&self) -> crossbeam_channel::Receiver<Event> {
+        self.engine.observer().listen()
     }
 
     /// What this cache has done in this process.

@@ -90,6 +90,20 @@ settings! {
 
     /// What a call does when that wait is over. Default: [`OnWaitTimeout::Load`].
     on_wait_timeout(choice: OnWaitTimeout);
+
+    /// For [`fetch_detached`](crate::Cache::fetch_detached): after `limit`, returns the stale
+    /// value if `stale_if_error` has one, and lets the load finish in the background. With zero,
+    /// no caller waits while there is one. Default: off.
+    soft_timeout(limit: Duration);
+
+    /// For [`fetch_detached`](crate::Cache::fetch_detached): after `limit`, returns the stale
+    /// value or [`ErrorKind::Timeout`](crate::ErrorKind::Timeout), and lets the load finish in
+    /// the background. It does not cut short a call to the store. Default: off.
+    hard_timeout(limit: Duration);
+
+    /// For [`fetch_detached`](crate::Cache::fetch_detached): a hit within `lead` of a value's
+    /// expiry reloads it in the background, once across all processes. Default: off, as is zero.
+    refresh_ahead(lead: Duration);
 }
 
 fn unless_zero(duration: Option<Duration>) -> Option<Duration> {

@@ -171,6 +171,10 @@ impl Leases for PlainLeases<'_> {
         self.taken.busy.is_some()
     }
 
+    fn abandon(&mut self) {
+        self.tokens.clear();
+    }
+
     fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
         self.tokens.clear();
         self.plain.turns.wait(std::mem::take(&mut self.taken), deadline);

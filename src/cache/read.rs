@@ -9,8 +9,8 @@ use super::life::Life;
 use super::local::{Cached, Trust, Watch};
 use super::markers::generation;
 use super::record::Record;
-use super::stats::Count;
-use crate::backend::{Address, Found, Put, Replaces};
+use super::stats::EventKind;
+use crate::backend::{Address, Backend, Found, Put, Replaces};
 use crate::clock::Timestamp;
 use crate::{ErrorKind, Expiry, Result};
 
@@ -98,7 +98,7 @@ impl<V: Value> Engine<V> {
                     if error.kind() == ErrorKind::UnsupportedFormat {
                         sighting.replaces = None;
                     }
-                    self.observer().swallow(Count::StoreError, &error);
+                    self.observer().swallow(EventKind::StoreError, &error);
                     self.make_do(sighting, *trust);
                 }
             }
@@ -109,7 +109,7 @@ impl<V: Value> Engine<V> {
     fn read_records(&self, keys: &[&str]) -> Result<Vec<Stored>> {
         let addresses: Vec<_> =
             keys.iter().map(|key| Address::Entry(key)).chain([Address::Epoch]).collect();
-        let mut found = self.backend.read(&addresses)?;
+        let mut found = self.store.read(&addresses)?;
         let (epoch, now) = (generation(&found.pop().unwrap_or(Ok(None)))?, self.now());
         let mut stored: Vec<_> = keys
             .iter()
@@ -136,9 +136,9 @@ impl<V: Value> Engine<V> {
                     sighting.cached = Some(Cached { value, life: valid.life });
                     sighting.record = Some(valid.bytes);
                 }
-                Err(cause) => {
-                    self.observer().swallow(Count::CodecError, &codec_error::<V>("decode", cause))
-                }
+                Err(cause) => self
+                    .observer()
+                    .swallow(EventKind::CodecError, &codec_error::<V>("decode", cause)),
             }
         }
         self.local.keep_read(&sighting.watch, sighting.cached.clone());
@@ -152,7 +152,7 @@ impl<V: Value> Engine<V> {
         let bytes = Record { life: life.clone(), ..Record::decode(key, &valid.bytes)? }.encode(key);
         let (expiry, replaces) =
             (Expiry::between(now, life.kept_until), Replaces::record(&valid.bytes));
-        if self.backend.swap(Address::Entry(key), &Put { value: &bytes, expiry, replaces })? {
+        if self.store.swap(Address::Entry(key), &Put { value: &bytes, expiry, replaces })? {
             (valid.bytes, valid.life) = (bytes, life);
         }
         Ok(())
@@ -198,12 +198,12 @@ impl<V: Value> Engine<V> {
         let Cached { value, life } = sighting.cached?;
         let value = value?;
         if !life.is_fresh(now) {
-            self.observer().count(Count::StaleAnswer);
+            self.observer().note(EventKind::StaleAnswer, sighting.key);
             return Some(Answer::Stale(value));
         }
         match sighting.level {
             Level::Memory => self.observer().count_hit(),
-            Level::Store => self.observer().count(Count::StoreHit),
+            Level::Store => self.observer().note(EventKind::L2Hit, sighting.key),
         }
         Some(Answer::Fresh(value))
     }
@@ -218,7 +218,7 @@ impl<V: Value> Engine<V> {
         let now = self.now();
         let answer = |sighting: Sighting<'_, V>| {
             if !sighting.life().is_some_and(|life| life.is_fresh(now)) {
-                self.observer().count(Count::Miss);
+                self.observer().note(EventKind::Miss, sighting.key);
             }
             let is_served = now < served_until(sighting.life()?);
             is_served.then(|| self.answer(sighting, now))?

@@ -1,70 +1,134 @@
-//! What a cache counts.
+//! What a cache counts, and the events that it sends as it does.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use crossbeam_channel::{Receiver, Sender, TrySendError};
 use thread_local::ThreadLocal;
 
-use crate::Error;
+use crate::process::lock;
+use crate::{Error, Result};
 
-/// Declares each count once, for [`Stats`] and [`Count`] alike.
-macro_rules! counts {
-    ($($(#[$doc:meta])+ $field:ident: $variant:ident,)+) => {
+const EVENT_CAPACITY: usize = 1024;
+
+/// Declares each kind of event once, with its count in [`Stats`].
+macro_rules! events {
+    ($($(#[$doc:meta])+ $kind:ident => $field:ident,)+) => {
         /// What a cache has done in this process since it was built.
+        ///
+        /// With the `metrics` feature, each count is also the counter `hostcache_{field}_total`,
+        /// with the label `cache`.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Stats {
             /// How many entries memory holds now, outdated ones included.
             pub l1_entries: u64,
-            /// Fresh values that came from memory.
+            /// How often a fresh value came from memory. There is no event for this.
             pub l1_hits: u64,
-            $($(#[$doc])+ pub $field: u64,)+
+            /// How many events found their channel full.
+            pub dropped_events: u64,
+            $(#[doc = "How often:"] $(#[$doc])+ pub $field: u64,)+
         }
 
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(super) enum Count {
-            $($variant,)+
+        /// What an [`Event`] tells of.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum EventKind {
+            $($(#[$doc])+ $kind,)+
         }
 
-        const COUNTS: usize = [$(Count::$variant),+].len();
+        const METRICS: &[&str] = &[$(concat!("hostcache_", stringify!($field), "_total")),+];
 
         impl Observer {
             pub(super) fn stats(&self, l1_entries: u64) -> Stats {
-                let l1_hits = self.hits.iter().map(|hits| hits.0.load(Relaxed)).sum();
-                Stats { l1_entries, l1_hits, $($field: self.counts[Count::$variant as usize].load(Relaxed),)+ }
+                self.export_hits();
+                Stats {
+                    l1_entries,
+                    l1_hits: self.hits(),
+                    dropped_events: self.dropped_events.load(Relaxed),
+                    $($field: self.counts[EventKind::$kind as usize].load(Relaxed),)+
+                }
             }
         }
     };
 }
 
-counts! {
-    /// Fresh values that came from the store.
-    l2_hits: StoreHit,
-    /// Reads that found no fresh value at first.
-    misses: Miss,
-    /// Keys that a loader was run for.
-    loads: Load,
-    /// Keys whose loader returned an error, whether or not a stale value covered it.
-    load_failures: LoadFailure,
-    /// Calls that waited for another's loader.
-    waits: Wait,
-    /// Calls that ran out of patience for another's loader.
-    wait_timeouts: WaitTimeout,
-    /// Values that were returned although they were not fresh.
-    stale_answers: StaleAnswer,
-    /// Loaded values that were not stored, because a write or another load came first.
-    discarded_loads: DiscardedLoad,
-    /// Values that left memory to make room.
-    evictions: Eviction,
-    /// Times that memory was dropped because notifications may have been lost.
-    gaps: Gap,
-    /// Failures of the store or directory that no caller was told of.
-    store_errors: StoreError,
-    /// Values that could not be encoded or decoded, which no caller was told of.
-    codec_errors: CodecError,
-    /// Failures of the locker.
-    locker_errors: LockerError,
-    /// Failures of the backplane that no caller was told of.
-    backplane_errors: BackplaneError,
+events! {
+    /// A fresh value came from the store.
+    L2Hit => l2_hits,
+    /// A read found no fresh value, or a load had to be run or waited for.
+    Miss => misses,
+    /// A loader was run for a key.
+    Load => loads,
+    /// That load was ahead of the value's expiry.
+    Refresh => refreshes,
+    /// A loader failed for a key, whether or not a stale value covered it.
+    LoadFailure => load_failures,
+    /// A call reached its soft or hard time-out, and left its load running.
+    LoadTimeout => load_timeouts,
+    /// A call waited for another's loader.
+    Wait => waits,
+    /// A call ran out of patience for another's loader.
+    WaitTimeout => wait_timeouts,
+    /// A value was returned although it was not fresh.
+    StaleAnswer => stale_answers,
+    /// A loaded value was not stored, because a write or another load came first.
+    DiscardedLoad => discarded_loads,
+    /// A key was set.
+    Set => sets,
+    /// A key was removed.
+    Remove => removals,
+    /// A key was expired.
+    Expire => expirations,
+    /// A tag was removed. The event's key is the tag.
+    RemoveByTag => tag_removals,
+    /// The cache was cleared.
+    Clear => clears,
+    /// A value left memory to make room.
+    Eviction => evictions,
+    /// Memory was dropped, because a write may have gone unheard.
+    Gap => gaps,
+    /// The store or backplane failed, and is left alone for a while.
+    BreakerOpened => breaker_openings,
+    /// A write failed, and an invalidation was queued in its place.
+    InvalidationQueued => queued_invalidations,
+    /// A queued invalidation was applied.
+    InvalidationReplayed => replayed_invalidations,
+    /// A load could not start in the background, because too many were waiting to.
+    BackgroundFull => background_refusals,
+    /// The store or directory failed, or was skipped, and no caller was told.
+    StoreError => store_errors,
+    /// A value could not be encoded or decoded, and no caller was told.
+    CodecError => codec_errors,
+    /// The locker failed.
+    LockerError => locker_errors,
+    /// The backplane failed, and no caller was told.
+    BackplaneError => backplane_errors,
+}
+
+/// Something that a cache did in this process. See [`Cache::events`](crate::Cache::events).
+#[derive(Clone, Debug)]
+pub struct Event {
+    kind: EventKind,
+    key: Option<String>,
+    error: Option<Error>,
+}
+
+impl Event {
+    /// What happened.
+    pub fn kind(&self) -> EventKind {
+        self.kind
+    }
+
+    /// The key, if the event is about one.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    /// The cache's own error, if the event is about one.
+    pub fn error(&self) -> Option<&Error> {
+        self.error.as_ref()
+    }
 }
 
 /// On a cache line of its own, which only its thread writes.
@@ -75,12 +139,24 @@ struct ThreadHits(AtomicU64);
 pub(super) struct Observer {
     pub(super) cache: String,
     hits: ThreadLocal<ThreadHits>,
-    counts: [AtomicU64; COUNTS],
+    exported_hits: AtomicU64,
+    counts: [AtomicU64; METRICS.len()],
+    dropped_events: AtomicU64,
+    has_listeners: AtomicBool,
+    listeners: Mutex<Vec<Sender<Event>>>,
 }
 
 impl Observer {
     pub(super) fn new(cache: &str) -> Self {
-        Self { cache: cache.to_owned(), hits: ThreadLocal::new(), counts: Default::default() }
+        Self {
+            cache: cache.to_owned(),
+            hits: ThreadLocal::new(),
+            exported_hits: AtomicU64::new(0),
+            counts: std::array::from_fn(|_| AtomicU64::new(0)),
+            dropped_events: AtomicU64::new(0),
+            has_listeners: AtomicBool::new(false),
+            listeners: Mutex::default(),
+        }
     }
 
     #[inline]
@@ -89,22 +165,72 @@ impl Observer {
         hits.store(hits.load(Relaxed) + 1, Relaxed);
     }
 
-    pub(super) fn count(&self, count: Count) {
-        self.add(count, 1);
+    fn hits(&self) -> u64 {
+        self.hits.iter().map(|hits| hits.0.load(Relaxed)).sum()
     }
 
-    pub(super) fn add(&self, count: Count, amount: u64) {
-        self.counts[count as usize].fetch_add(amount, Relaxed);
+    /// Hits reach the metrics in batches, off the hit path.
+    pub(super) fn export_hits(&self) {
+        if cfg!(feature = "metrics") {
+            let hits = self.hits();
+            self.export(
+                "hostcache_l1_hits_total",
+                hits.saturating_sub(self.exported_hits.fetch_max(hits, Relaxed)),
+            );
+        }
+    }
+
+    #[cfg_attr(not(feature = "metrics"), allow(unused_variables, clippy::unused_self))]
+    fn export(&self, metric: &'static str, amount: u64) {
+        #[cfg(feature = "metrics")]
+        metrics::counter!(metric, "cache" => self.cache.clone()).increment(amount);
+    }
+
+    pub(super) fn listen(&self) -> Receiver<Event> {
+        let (sender, receiver) = crossbeam_channel::bounded(EVENT_CAPACITY);
+        lock(&self.listeners).push(sender);
+        self.has_listeners.store(true, Relaxed);
+        receiver
+    }
+
+    pub(super) fn record(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
+        self.counts[kind as usize].fetch_add(1, Relaxed);
+        self.export(METRICS[kind as usize], 1);
+        if !self.has_listeners.load(Relaxed) {
+            return;
+        }
+        let event = Event { kind, key: key.map(str::to_owned), error: error.cloned() };
+        lock(&self.listeners).retain(|listener| match listener.try_send(event.clone()) {
+            Ok(()) => true,
+            Err(TrySendError::Full(_)) => {
+                self.dropped_events.fetch_add(1, Relaxed);
+                self.export("hostcache_dropped_events_total", 1);
+                true
+            }
+            Err(TrySendError::Disconnected(_)) => false,
+        });
+    }
+
+    pub(super) fn note(&self, kind: EventKind, key: &str) {
+        self.record(kind, Some(key), None);
+    }
+
+    pub(super) fn note_each(&self, kind: EventKind, keys: &[&str]) {
+        keys.iter().for_each(|key| self.note(kind, key));
     }
 
     /// Counts and logs an error that no caller will see.
-    pub(super) fn swallow(&self, count: Count, error: &Error) {
-        self.count(count);
-        log::warn!("cache {:?}: {error}", self.cache);
+    pub(super) fn swallow(&self, kind: EventKind, error: &Error) {
+        self.record(kind, None, Some(error));
+
+        // An outage is logged when its breaker opens, not for every call that it turns away.
+        let level =
+            if super::breaker::is_refusal(error) { log::Level::Debug } else { log::Level::Warn };
+        log::log!(level, "cache {:?}: {error}", self.cache);
     }
 
     /// The result's value, with a failure swallowed as the store's.
-    pub(super) fn tolerate<T>(&self, result: crate::Result<T>) -> Option<T> {
-        result.inspect_err(|error| self.swallow(Count::StoreError, error)).ok()
+    pub(super) fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
+        result.inspect_err(|error| self.swallow(EventKind::StoreError, error)).ok()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use super::stats::{Count, Observer};
+use super::stats::{EventKind, Observer};
 use crate::process::{PerProcess, lock};
 use crate::wait::Deadline;
 use crate::{LockGuard, Locker, Result};
@@ -33,7 +33,7 @@ impl Turns {
     pub(super) fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
         self.locker
             .acquire(name, timeout)
-            .inspect_err(|error| self.observer.swallow(Count::LockerError, error))
+            .inspect_err(|error| self.observer.swallow(EventKind::LockerError, error))
     }
 
     pub(super) fn try_take(&self, names: impl Iterator<Item = String>) -> Taken {

@@ -1,18 +1,21 @@
 //! The writes. Each changes the store, bumps the version table, updates memory, and then tells
-//! the backplane. The last three happen even if the first fails, since it may have landed.
+//! the backplane. The table and memory follow even if the store fails, since the write may have
+//! landed; the rest is then left to the backlog.
 
 use super::Options;
+use super::backlog::{Debt, Moment};
 use super::engine::{Announcer, Engine, Levels, Value};
 use super::life::Life;
 use super::local::Cached;
 use super::markers::MAX_SWAPS;
 use super::record::{Record, check_limits, check_tag};
-use super::stats::Count;
-use crate::backend::{Address, Put, Replaces};
+use super::replay::work_off;
+use super::stats::EventKind;
+use crate::backend::{Address, Backend, Put, Replaces};
 use crate::clock::Timestamp;
 use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
 use crate::versions::Counter;
-use crate::{Action, Error, Expiry, Result, Target};
+use crate::{Action, Error, ErrorKind, Expiry, Result, Target};
 
 /// Leaves room in a stored value for the record's own fields.
 const MAX_ENCODED_BYTES: usize = MAX_VALUE_BYTES - (64 << 10);
@@ -29,13 +32,13 @@ impl<V: Value> Engine<V> {
         let encoded = self.encode(&value)?;
         check_size("encoded value", encoded.len(), MAX_ENCODED_BYTES)?;
         self.upkeep();
-        let watch = self.local.watch(key);
+        let (watch, began) = (self.local.watch(key), self.store.backlog.now());
         let stored = self.local.versions.after_write(watch.counter, || {
             let epoch = self.markers().epoch()?;
             self.markers().attach(&mut [&mut life], now)?;
             let record =
                 Record { epoch, written_at: now, life: life.clone(), value: Some(&encoded) };
-            self.backend.write(
+            self.store.write(
                 Address::Entry(key),
                 &record.encode(key),
                 Expiry::between(now, life.kept_until),
@@ -43,12 +46,23 @@ impl<V: Value> Engine<V> {
         });
         let cached = stored.is_ok().then_some(Cached { value: Some(value), life });
         self.local.keep_written(&watch, cached, self.levels);
-        self.conclude(Target::Key(key), Action::Set, stored)
+        let target = Target::Key(key);
+        self.report(EventKind::Set, target, self.conclude(target, Action::Set, began, stored))
     }
 
     /// Removes or expires `target`.
     pub(super) fn invalidate(&self, target: Target<'_>, action: Action) -> Result<()> {
-        let versions = &self.local.versions;
+        let kind = match (target, action) {
+            (Target::All, _) => EventKind::Clear,
+            (Target::Tag(_), _) => EventKind::RemoveByTag,
+            (_, Action::Expire) => EventKind::Expire,
+            _ => EventKind::Remove,
+        };
+        self.report(kind, target, self.apply(target, action))
+    }
+
+    pub(super) fn apply(&self, target: Target<'_>, action: Action) -> Result<()> {
+        let (versions, began) = (&self.local.versions, self.store.backlog.now());
         let stored = match target {
             Target::Key(key) => {
                 check_key(key)?;
@@ -56,7 +70,7 @@ impl<V: Value> Engine<V> {
                 let before = versions.stamp(counter);
                 let stored = versions.after_write(counter, || match action {
                     Action::Expire => self.expire_record(key),
-                    _ => self.backend.delete(Address::Entry(key)),
+                    _ => self.store.delete(Address::Entry(key)),
                 });
                 match (action, self.levels) {
                     (Action::Expire, Levels::MemoryOnly) => self.local.expire(key, before),
@@ -70,15 +84,15 @@ impl<V: Value> Engine<V> {
             }
             Target::All => versions.after_write(Counter::ALL, || self.markers().clear()),
         };
-        self.conclude(target, action, stored)
+        self.conclude(target, action, began, stored)
     }
 
     /// The rewrite names the record that it read, or it could undo a removal.
     fn expire_record(&self, key: &str) -> Result<()> {
         let address = Address::Entry(key);
-        self.backend.revoke(key)?;
+        self.store.revoke(key)?;
         for _ in 0..MAX_SWAPS {
-            let bytes = match self.backend.read(&[address])?.pop() {
+            let bytes = match self.store.read(&[address])?.pop() {
                 Some(Ok(Some(bytes))) => bytes,
                 Some(Err(_)) => break,
                 _ => return Ok(()),
@@ -93,32 +107,70 @@ impl<V: Value> Engine<V> {
             let expiry = Expiry::between(now, record.life.kept_until);
             let put =
                 Put { value: &record.encode(key), expiry, replaces: Replaces::record(&bytes) };
-            if self.backend.swap(address, &put)? {
+            if self.store.swap(address, &put)? {
                 return Ok(());
             }
         }
         // What cannot be rewritten is removed, which costs only its use as a fallback.
-        self.backend.delete(address)
+        self.store.delete(address)
     }
 
-    fn conclude(&self, target: Target<'_>, action: Action, stored: Result<()>) -> Result<()> {
+    /// Announces a write, and queues what a failure leaves undone.
+    fn conclude(
+        &self,
+        target: Target<'_>,
+        action: Action,
+        began: Moment,
+        stored: Result<()>,
+    ) -> Result<()> {
+        // With a store that is down, the backplane is spared until the removal has been made.
+        let failure = match stored {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
+            Err(error) => Some((Debt::Removal, error)),
+            Ok(()) => self.announce(target, action).err().map(|error| (Debt::Announcement, error)),
+        };
+        let Some((debt, error)) = failure else {
+            // An expired value is still there, so it does not make good a removal.
+            let paid = if action == Action::Expire { Debt::Announcement } else { Debt::Removal };
+            self.store.backlog.settle(target, paid, began);
+            return Ok(());
+        };
+        self.store.backlog.add(target, debt);
+        // Again, for a read that came between the write and its entry in the backlog.
+        match target {
+            Target::Key(key) => self.local.evict(key),
+            Target::Tag(_) => self.local.versions.bump(Counter::TAGS),
+            Target::All => self.local.versions.bump(Counter::ALL),
+        }
+        work_off(&self.store.backlog, &self.this);
+        Err(error)
+    }
+
+    pub(super) fn announce(&self, target: Target<'_>, action: Action) -> Result<()> {
         let (action, key) = target.announcement(action);
-        let announced = match &self.announcer {
-            Announcer::Mailbox { backplane, has_listeners }
-                if stored.is_ok() && has_listeners() =>
-            {
+        match &self.announcer {
+            Announcer::Mailbox { backplane, has_listeners } if has_listeners() => {
                 if let Err(error) = backplane.publish(action, &key) {
-                    self.observer().swallow(Count::BackplaneError, &error);
+                    self.observer().swallow(EventKind::BackplaneError, &error);
                 }
                 Ok(())
             }
-            Announcer::Backplane { backplane, .. } => {
-                backplane.publish(action, &key).map_err(Error::uncertain)
+            Announcer::Backplane { backplane, breaker, .. } => {
+                breaker.call(|| backplane.publish(action, &key)).map_err(Error::uncertain)
             }
             _ => Ok(()),
-        };
-        stored
-            .and(announced)
-            .map_err(|error| error.at(format_args!("cache {:?}", self.observer().cache)))
+        }
+    }
+
+    /// Counts a caller's write, and names the cache in its error.
+    fn report(&self, kind: EventKind, target: Target<'_>, result: Result<()>) -> Result<()> {
+        match &result {
+            Ok(()) => self.observer().record(kind, target.name(), None),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {}
+            Err(error) => {
+                self.observer().record(EventKind::InvalidationQueued, target.name(), Some(error))
+            }
+        }
+        result.map_err(|error| error.at(format_args!("cache {:?}", self.observer().cache)))
     }
 }

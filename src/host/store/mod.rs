@@ -20,7 +20,7 @@ use usage::{BLOCK_BYTES, footprint};
 use super::directory::Area;
 use super::folder::Folder;
 use super::place::Place;
-use crate::backend::{Address, Backend, Binding, Found, Leases, Put, fill_once};
+use crate::backend::{Address, Backend, Binding, Found, Leases, Put, Reach, fill_once};
 use crate::clock::Clock;
 use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
 use crate::{Access, Directory, Error, ErrorKind, Expiry, Result, Store, TestClock, sys};
@@ -154,6 +154,7 @@ impl Store for FileStore {
         Some(Binding {
             backend: Arc::new(Namespace { store, name: format!("cache:{cache}") }),
             identity,
+            reach: Reach::Host,
         })
     }
 }

@@ -175,6 +175,10 @@ impl Leases for ServerLeases<'_> {
         self.leases.iter().any(|lease| matches!(lease.state, State::Shared(_)))
     }
 
+    fn abandon(&mut self) {
+        self.leases.clear();
+    }
+
     fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
         self.release();
         match self.leases.first() {

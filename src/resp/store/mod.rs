@@ -17,7 +17,7 @@ use super::envelope::RESERVED_BYTES;
 use super::fill::has_fill_commands;
 use super::renewal::Renewer;
 use super::{Client, Executor};
-use crate::backend::{Address, Backend, Binding, fill_once};
+use crate::backend::{Address, Backend, Binding, Reach, fill_once};
 use crate::limits::MAX_KEY_BYTES;
 use crate::{Error, Expiry, Result, Store};
 
@@ -204,7 +204,7 @@ impl RespStore {
 fn bind(keyspace: Keyspace) -> Binding {
     let identity = format!("{}, instance {}", keyspace.executor.describe(), keyspace.instance);
     let term = Term::Renewed(Renewer::new(keyspace.executor.clone(), CACHE_LEASE));
-    Binding { backend: Arc::new(Leased { keyspace, term }), identity }
+    Binding { backend: Arc::new(Leased { keyspace, term }), identity, reach: Reach::Network }
 }
 
 impl Store for RespStore {

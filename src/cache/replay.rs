@@ -1,0 +1,60 @@
+//! The thread that pays what the backlog holds. It runs only while there is something to pay.
+
+use std::sync::Weak;
+use std::time::Duration;
+
+use super::backlog::{Backlog, Debt};
+use super::engine::{Engine, Value};
+use super::stats::EventKind;
+use crate::process::spawn;
+use crate::{Action, ErrorKind};
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+enum Pass {
+    NothingToDo,
+    Paid,
+    Failed,
+}
+
+/// Makes sure that a thread is at work, if there are debts.
+pub(super) fn work_off<V: Value>(backlog: &Backlog, engine: &Weak<Engine<V>>) {
+    backlog.ensure_collector(|| {
+        let engine = engine.clone();
+        let work = move || loop {
+            match engine.upgrade().map(|engine| engine.replay()) {
+                None | Some(Pass::NothingToDo) => return,
+                Some(Pass::Paid) => {}
+                Some(Pass::Failed) => std::thread::sleep(RETRY_INTERVAL),
+            }
+        };
+        spawn("replay", work).inspect_err(|error| log::warn!("{error}")).is_ok()
+    });
+}
+
+impl<V: Value> Engine<V> {
+    fn replay(&self) -> Pass {
+        let debts = self.store.backlog.collect();
+        for (subject, debt) in &debts {
+            let (target, began) = (subject.target(), self.store.backlog.now());
+            let paid = match debt {
+                Debt::Removal => self.apply(target, Action::Remove),
+                Debt::Announcement => self.announce(target, Action::Remove),
+            };
+            match paid {
+                // The store can never have held a key that it refuses.
+                Err(error) if error.kind() != ErrorKind::InvalidInput => {
+                    log::debug!(
+                        "cache {:?}: cannot replay an invalidation: {error}",
+                        self.observer().cache
+                    );
+                    self.store.backlog.add(target, *debt);
+                    return Pass::Failed;
+                }
+                _ => self.store.backlog.settle(target, *debt, began),
+            }
+            self.observer().record(EventKind::InvalidationReplayed, target.name(), None);
+        }
+        if debts.is_empty() { Pass::NothingToDo } else { Pass::Paid }
+    }
+}
