@@ -98,6 +98,18 @@ impl Backlog {
         state.debts.insert(subject, (debt, moment));
     }
 
+    /// Notes that a write which `began` then is in the store, so that a backplane which stays down
+    /// does not have the removal repeated.
+    pub(super) fn note_stored(&self, target: Target<'_>, began: Moment) {
+        let mut state = lock(&self.state);
+        if !state.debts.is_empty()
+            && let Some((debt, moment)) = state.debts.get_mut(&Subject::of(target))
+            && *moment <= began
+        {
+            *debt = Debt::Announcement;
+        }
+    }
+
     /// Notes that a write which `began` then has done all that `paid` names. A write that failed
     /// since may have landed after it, so that debt stays.
     pub(super) fn settle(&self, target: Target<'_>, paid: Debt, began: Moment) {
@@ -140,6 +152,7 @@ impl Backlog {
         let mut state = lock(&self.state);
         if state.debts.is_empty() {
             state.collector = None;
+            self.emptied.notify_all();
         }
         let mut debts: Vec<_> = state.debts.iter().collect();
         debts.sort_unstable_by_key(|(_, (_, moment))| *moment);
@@ -150,9 +163,12 @@ impl Backlog {
             .collect()
     }
 
+    /// Also waits for the collector, so that what it paid has been counted.
     pub(super) fn await_empty(&self, deadline: Deadline) -> bool {
+        let is_busy =
+            |state: &State| !state.debts.is_empty() || state.collector.is_some_and(Origin::is_here);
         deadline
-            .wait_while(&self.emptied, lock(&self.state), |state| !state.debts.is_empty())
+            .wait_while(&self.emptied, lock(&self.state), |state| is_busy(state))
             .debts
             .is_empty()
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::backlog::{Backlog, Debt};
 use super::engine::{Engine, Value};
 use super::stats::EventKind;
+use crate::backend::{Address, Backend};
 use crate::process::spawn;
 use crate::{Action, ErrorKind};
 
@@ -38,7 +39,11 @@ impl<V: Value> Engine<V> {
         for (subject, debt) in &debts {
             let (target, began) = (subject.target(), self.store.backlog.now());
             let paid = match debt {
-                Debt::Removal => self.apply(target, Action::Remove),
+                // Even a failed removal drops copies, so it is tried only if the store answers.
+                Debt::Removal => self
+                    .store
+                    .read(&[Address::Removals])
+                    .and_then(|_| self.apply(target, Action::Remove)),
                 Debt::Announcement => self.announce(target, Action::Remove),
             };
             match paid {
@@ -48,7 +53,8 @@ impl<V: Value> Engine<V> {
                         "cache {:?}: cannot replay an invalidation: {error}",
                         self.observer().cache
                     );
-                    self.store.backlog.add(target, *debt);
+                    // Moves it to the back. A removal that is still owed stays one.
+                    self.store.backlog.add(target, Debt::Announcement);
                     return Pass::Failed;
                 }
                 _ => self.store.backlog.settle(target, *debt, began),

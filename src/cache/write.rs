@@ -123,6 +123,11 @@ impl<V: Value> Engine<V> {
         began: Moment,
         stored: Result<()>,
     ) -> Result<()> {
+        // An expired value is still there, so it does not make good a removal.
+        let pays_debts = action != Action::Expire;
+        if pays_debts && stored.is_ok() {
+            self.store.backlog.note_stored(target, began);
+        }
         // With a store that is down, the backplane is spared until the removal has been made.
         let failure = match stored {
             Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
@@ -130,9 +135,9 @@ impl<V: Value> Engine<V> {
             Ok(()) => self.announce(target, action).err().map(|error| (Debt::Announcement, error)),
         };
         let Some((debt, error)) = failure else {
-            // An expired value is still there, so it does not make good a removal.
-            let paid = if action == Action::Expire { Debt::Announcement } else { Debt::Removal };
-            self.store.backlog.settle(target, paid, began);
+            if pays_debts {
+                self.store.backlog.settle(target, Debt::Removal, began);
+            }
             return Ok(());
         };
         self.store.backlog.add(target, debt);
