@@ -53,3 +53,15 @@ fn backplane_hears_in_order_what_another_process_publishes() {
     assert_eq!(heard, published);
     assert_ne!(publishers[0], listeners[0]);
 }
+
+#[test]
+fn outage_serves_every_request() {
+    let expected = [
+        "all is well: 1000 of 1000 served, 0 stale, 10 queries",
+        "database down: 1000 of 1000 served, 1000 stale, 10 queries",
+        "store down: 1000 of 1000 served, 0 stale, 10 queries",
+        "calls: 1 reached the dead store",
+        "store back: 1 failed removal made good",
+    ];
+    assert_eq!(run("outage"), expected);
+}
