@@ -156,10 +156,15 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
                 "the load is taking longer than hard_timeout, and goes on in the background",
             )
         };
-        let given_up = load
-            .fall_back_one()
-            .map(Ok)
-            .or_else(|| limits.hard.filter(|hard| hard.has_passed()).map(|_| Err(timed_out())))?;
+        let given_up = match load.fall_back_one() {
+            Some(answer) => Ok(answer),
+            // A write may have brought a value since, which needs no `stale_if_error`.
+            None if limits.hard?.has_passed() => load.peek().and_then(|peek| match peek {
+                Peek::Answer(answer) | Peek::RefreshDue(answer) => Ok(answer),
+                Peek::Fallback | Peek::Nothing => Err(timed_out()),
+            }),
+            None => return None,
+        };
         self.engine.observer().note(EventKind::LoadTimeout, key);
         Some(given_up)
     }

@@ -70,8 +70,11 @@ impl Life {
             options.sliding_window().map(|window| Sliding { window, fresh_limit, hard_limit });
         let fresh_until =
             sliding.map_or(fresh_limit, |sliding| fresh_limit.min(now + sliding.window));
-        let stale_until =
-            (fresh_until + options.stale_window().unwrap_or_default()).min(hard_limit);
+        let stale_window = options.stale_window().unwrap_or_default();
+        // `expire` reads the window off the two ends, so even "for ever" must leave room for it.
+        let fresh_until =
+            fresh_until.min(Timestamp::NEVER.earlier_by(stale_window).max(Timestamp::LATEST));
+        let stale_until = (fresh_until + stale_window).min(hard_limit);
         let kept_until =
             stale_until.max(fresh_until + options.keep_previous.unwrap_or(fresh_until - now));
         // A value that does not even live that long is reloaded at expiry.
@@ -118,9 +121,13 @@ impl Life {
         now < self.fresh_until
     }
 
+    /// A sliding value is due only once reads have stopped rewriting its record, since each
+    /// rewrite would defeat the refresh.
     #[inline]
     pub(super) fn is_refresh_due(&self, now: Timestamp) -> bool {
-        self.details().refresh_at.is_some_and(|at| at <= now) && self.is_fresh(now)
+        self.details().refresh_at.is_some_and(|at| at <= now)
+            && self.is_fresh(now)
+            && self.renewal_due() == Timestamp::NEVER
     }
 
     /// Whether a caller with these options may be given the value when loading fails.
