@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod basics;
 mod control;
 mod expiry;
 mod gate;

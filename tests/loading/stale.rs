@@ -83,7 +83,7 @@ fn the_stale_window_counts_from_expire_whatever_the_lifetime(setup: &Setup) {
 }
 
 fn remove_and_clear_end_the_fallback_even_during_the_failing_load(setup: &Setup) {
-    let removals: [fn(&Cache<String>) -> hostcache::Result<()>; 3] =
+    let removals: [fn(&Cache<String>) -> _; 3] =
         [|it| it.remove("key"), Cache::clear, |it| it.remove_by_tag("tag")];
     for remove in removals {
         let (cache, _clock) = aged(setup, TTL, Options::new().tag("tag"));
