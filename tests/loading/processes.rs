@@ -100,6 +100,12 @@ fn a_frozen_loader_holds_nobody_past_their_deadline(setup: &Setup) {
     let (cache, clock) = open_at(setup, 0);
     cache.set("key", "old".into()).unwrap();
     clock.advance(TTL);
+    // On a server, the holder's lease lapses in real time, and then a waiter rightly takes over.
+    let lapse = std::time::Instant::now() + seconds(3);
+    let may_have_lapsed = || {
+        setup.kind == support::setups::Kind::ServerWithDirectory
+            && std::time::Instant::now() >= lapse
+    };
     let mut holder = spawn(setup, TTL.as_secs(), |parent| {
         let cache = join(parent);
         let result = cache.fetch("key", |_| {
@@ -116,14 +122,18 @@ fn a_frozen_loader_holds_nobody_past_their_deadline(setup: &Setup) {
     let timed = cache.with(Options::new().hard_timeout(millis(20)));
     for (window, outcome) in [(STALE_WINDOW, "stale old"), (Duration::ZERO, "Timeout")] {
         let options = Options::new().stale_if_error(window);
-        assert_eq!(told(strict.with(options.clone()).fetch("key", never)), outcome);
-        assert_eq!(told(timed.with(options).fetch_detached("key", never)), outcome);
+        let awaited = strict.with(options.clone()).fetch("key", gives("new"));
+        let detached = timed.with(options).fetch_detached("key", gives("new"));
+        for answer in [awaited, detached].map(told) {
+            assert!(answer == outcome || (answer == "new" && may_have_lapsed()), "{answer}");
+        }
     }
     assert_eq!(told(cache.fetch("other", gives("value"))), "value");
     assert_eq!(told(cache.with(brief).fetch("key", gives("new"))), "new");
+    settle(&cache);
+    assert!(cache.stats().loads == 2 || may_have_lapsed());
 
     holder.resume();
     assert_eq!(holder.ask("late"), "late, then new");
-    settle(&cache);
-    assert_eq!((held(&open_at(setup, TTL.as_secs()).0).as_str(), cache.stats().loads), ("new", 2));
+    assert_eq!(held(&open_at(setup, TTL.as_secs()).0), "new");
 }
