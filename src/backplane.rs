@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::process::{Origin, lock};
-use crate::{Action, Message, Result};
+use crate::{Action, Message, Result, Target};
 
 /// How many notifications a subscription queues before it reports a gap instead.
 const QUEUE_CAPACITY: usize = 8192;
@@ -112,9 +112,12 @@ impl Subscription {
         }
         // Dropping the parent's attachment could end the parent's subscription.
         std::mem::forget(attachment.take());
-        let attached = (self.attach)(self.notifier.clone());
+        self.notifier.resume();
+        let attached =
+            (self.attach)(self.notifier.clone()).inspect_err(|_| self.notifier.interrupt())?;
+        *attachment = Some((Origin::here(), attached));
+        // Again, for what another thread has read while nothing was listening.
         self.notifier.send(Notification::Gap);
-        *attachment = Some((Origin::here(), attached?));
         Ok(())
     }
 
@@ -145,6 +148,9 @@ impl fmt::Debug for Subscription {
 pub(crate) trait Listener: Send + Sync {
     fn notify(&self, notification: Notification);
 
+    /// Comes before a message whose sender has not changed the store.
+    fn outdate_stored(&self, target: Target<'_>);
+
     /// Stands in for the gap that each change of the link is.
     fn link_changed(&self, link: Link);
 }
@@ -172,6 +178,14 @@ impl Notifier {
             Sink::Queue(queue) => queue.push(notification),
             Sink::Listener(listener) => listener.notify(notification),
         }
+    }
+
+    /// Delivers a message from a program that does not share this crate's stored values.
+    pub(crate) fn send_foreign(&self, message: Message) {
+        if let Sink::Listener(listener) = &*lock(&self.0) {
+            listener.outdate_stored(message.target());
+        }
+        self.send(Notification::Message(message));
     }
 
     /// Says that nothing can be heard until [`resume`](Self::resume). The subscriber gets a gap,

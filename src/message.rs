@@ -203,6 +203,11 @@ impl Message {
 pub(crate) struct SourceId(PerProcess<String>);
 
 impl SourceId {
+    /// Whether some handle of this crate has this id. FusionCache's are in capitals.
+    pub(crate) fn is_ours(id: &str) -> bool {
+        id.len() == 18 && id.starts_with("hc")
+    }
+
     pub(crate) fn get(&self) -> std::sync::Arc<String> {
         self.0.get_or_init(|| format!("hc{:016x}", random()))
     }

@@ -47,11 +47,19 @@ impl Subject {
     }
 }
 
-/// What is left to do. The later includes the earlier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What is left to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Debt {
     Announcement,
+    /// From the store, of something that all have heard of.
     Removal,
+    Both,
+}
+
+impl Debt {
+    fn and(self, other: Self) -> Self {
+        if self == other { self } else { Self::Both }
+    }
 }
 
 /// Orders debts and the writes that pay them.
@@ -83,19 +91,28 @@ impl Backlog {
         state.latest.0 += 1;
         let (mut subject, mut debt) = (Subject::of(target), debt);
         if let Some((earlier, _)) = state.debts.remove(&subject) {
-            debt = debt.max(earlier);
+            debt = debt.and(earlier);
             state.name_bytes -= subject.bytes();
         }
         if state.debts.len() >= MAX_DEBTS || state.name_bytes + subject.bytes() > MAX_NAME_BYTES {
             log::warn!("too many writes have failed to remember each; the cache will be cleared");
             debt = std::mem::take(&mut state.debts)
                 .into_values()
-                .fold(debt, |most, (debt, _)| most.max(debt));
+                .fold(debt, |most, (debt, _)| most.and(debt));
             (subject, state.name_bytes) = (Subject::All, 0);
         }
         state.name_bytes += subject.bytes();
         let moment = state.latest;
         state.debts.insert(subject, (debt, moment));
+    }
+
+    /// Moves a debt behind the others.
+    pub(super) fn postpone(&self, subject: &Subject) {
+        let state = &mut *lock(&self.state);
+        if let Some((_, moment)) = state.debts.get_mut(subject) {
+            state.latest.0 += 1;
+            *moment = state.latest;
+        }
     }
 
     /// Notes that a write which `began` then is in the store, so that a backplane which stays down
@@ -118,7 +135,10 @@ impl Backlog {
             return;
         }
         let subject = Subject::of(target);
-        if state.debts.get(&subject).is_some_and(|(debt, moment)| *debt <= paid && *moment <= began)
+        if state
+            .debts
+            .get(&subject)
+            .is_some_and(|(debt, moment)| debt.and(paid) == paid && *moment <= began)
         {
             state.debts.remove(&subject);
             state.name_bytes -= subject.bytes();
@@ -136,7 +156,7 @@ impl Backlog {
             Address::Epoch => Target::All,
             Address::Removals => return false,
         };
-        state.debts.get(&Subject::of(target)).is_some_and(|(debt, _)| *debt == Debt::Removal)
+        state.debts.get(&Subject::of(target)).is_some_and(|(debt, _)| *debt != Debt::Announcement)
     }
 
     /// Calls `start` if there are debts and no thread of this process is paying them.

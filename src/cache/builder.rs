@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::backlog::Backlog;
 use super::breaker::Breaker;
-use super::engine::{Announcer, Engine, Follower, Levels};
+use super::engine::{Announcer, Engine, Levels};
 use super::guarded::Guarded;
 use super::local::{Local, Sizing, Weigher};
 use super::plain::Plain;
@@ -24,7 +23,7 @@ use crate::process::{PerProcess, random};
 use crate::versions::{Counter, Versions};
 use crate::{
     Access, Backplane, Client, Directory, Error, FileBackplane, FileLocker, FileStore, Locker,
-    RespStore, Result, Store, TestClock,
+    RespBackplane, RespStore, Result, Store, TestClock,
 };
 
 const DEFAULT_CAPACITY: u64 = 10_000;
@@ -97,8 +96,12 @@ impl<V> CacheBuilder<V> {
         Self { directory: Some(directory.clone()), ..self }
     }
 
-    /// Keeps values on a Redis, Valkey or Ruvio server, under the cache's name. With a
-    /// [`directory`](Self::directory) as well, no read on this host is stale.
+    /// Keeps values on a Redis, Valkey or Ruvio server, under the cache's name, and announces
+    /// writes on its channel `{name}.Backplane:v2`. With a [`directory`](Self::directory) as well,
+    /// no read is stale for a write on this host.
+    ///
+    /// The cache can be built while the server is down. For as long as it cannot hear the
+    /// channel, it serves nothing from memory as fresh.
     pub fn server(mut self, client: &Client) -> Self {
         self.second_levels.push(SecondLevel::Server(client.clone()));
         self
@@ -112,7 +115,8 @@ impl<V> CacheBuilder<V> {
 
     /// Keeps values in each process's memory only, even with a directory. Processes still see
     /// each other's writes as invalidations, but each loads for itself. In an owner's or
-    /// group's directory a write also costs one in 16,000 other entries, which share its counter.
+    /// group's directory a write also costs one in 16,000 other entries, which share its counter,
+    /// and removing a tag costs other processes all their tagged entries.
     pub fn memory_only(mut self) -> Self {
         self.second_levels.push(SecondLevel::MemoryOnly);
         self
@@ -277,17 +281,16 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         };
         let listen = |backplane: Arc<dyn Backplane>| {
             let subscription = backplane.subscribe()?;
-            let own_markers = (levels == Levels::MemoryOnly).then(|| backend.clone());
             let breaker = breaker("backplane", self.breaker);
-            let breakers = [store_breaker.clone(), breaker.clone()];
-            subscription.forward_to(Arc::new(Follower {
-                local: local.clone(),
-                own_markers,
-                breakers,
-            }));
             Ok::<_, Error>(Announcer::Backplane { backplane, subscription, breaker })
         };
-        let announcer = match (self.backplane, &self.directory) {
+        let backplane = match (self.backplane, self.second_levels.first()) {
+            (None, Some(SecondLevel::Server(client))) => {
+                Some(Arc::new(RespBackplane::for_cache(client, &self.name)?) as _)
+            }
+            (backplane, _) => backplane,
+        };
+        let announcer = match (backplane, &self.directory) {
             (Some(backplane), _) => listen(backplane)?,
             (None, Some(directory)) => {
                 let mailbox = Arc::new(FileBackplane::new(directory, &self.name)?);
@@ -304,7 +307,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         };
         let engine = Arc::new_cyclic(|this| Engine {
             local,
-            store: Guarded { backend, breaker: store_breaker, backlog: Backlog::default() },
+            store: Guarded { backend, breaker: store_breaker, backlog: Arc::default() },
             levels,
             codec: self.codec,
             announcer,
@@ -313,6 +316,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             max_threads: self.background_threads,
             this: this.clone(),
         });
+        engine.follow_backplane();
         Ok(Cache { engine, options: Arc::new(self.options) })
     }
 

@@ -5,17 +5,14 @@ use std::sync::{Arc, Weak};
 use super::breaker::Breaker;
 use super::codec::{Codec, codec_error};
 use super::guarded::Guarded;
-use super::local::{Isolation, Local};
+use super::local::Local;
 use super::markers::Markers;
 use super::replay::work_off;
-use super::stats::{EventKind, Observer};
+use super::stats::Observer;
 use super::workers::Workers;
-use crate::backend::Backend;
-use crate::backplane::{Link, Listener};
 use crate::clock::Timestamp;
 use crate::process::PerProcess;
-use crate::versions::Counter;
-use crate::{Action, Backplane, Notification, Result, Subscription, Target};
+use crate::{Backplane, Result, Subscription};
 
 /// What a cache can hold.
 pub(super) trait Value: Clone + Send + Sync + 'static {}
@@ -88,52 +85,6 @@ impl<V: Value> Engine<V> {
             Levels::MemoryOnly => Ok(Vec::new()),
             Levels::MemoryAndStore => {
                 self.codec.encode(value).map_err(|cause| codec_error::<V>("encode", cause))
-            }
-        }
-    }
-}
-
-/// Applies other processes' writes, on the backplane's thread.
-pub(super) struct Follower<V> {
-    pub(super) local: Arc<Local<V>>,
-    /// The markers and locks of a cache with no store, which nobody else can update.
-    pub(super) own_markers: Option<Arc<dyn Backend>>,
-    /// A link that comes back is reason to try these at once.
-    pub(super) breakers: [Arc<Breaker>; 2],
-}
-
-impl<V: Value> Listener for Follower<V> {
-    fn notify(&self, notification: Notification) {
-        let Notification::Message(message) = notification else { return self.local.drop_all() };
-        match (message.target(), &self.own_markers) {
-            (Target::Key(key), Some(_))
-                if message.action() == Action::Expire && !self.local.versions.is_shared() =>
-            {
-                self.local.expire(key, self.local.versions.stamp(Counter::of_key(key)));
-            }
-            (Target::Key(key), _) => self.local.evict(key),
-            (Target::Tag(tag), markers) => {
-                if let Some(Err(error)) =
-                    markers.as_deref().map(|markers| Markers(markers).remove_tag(tag))
-                {
-                    self.local.observer.swallow(EventKind::BackplaneError, &error);
-                }
-                self.local.versions.bump(Counter::TAGS);
-            }
-            (Target::All, _) => self.local.versions.bump(Counter::ALL),
-        }
-        // Only now, so that the load is outdated before the next one can begin.
-        if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_markers) {
-            self.local.observer.tolerate(backend.revoke(key));
-        }
-    }
-
-    fn link_changed(&self, link: Link) {
-        match link {
-            Link::Down => self.local.begin_isolation(Isolation::LinkDown),
-            Link::Up => {
-                self.breakers.iter().for_each(|breaker| breaker.close());
-                self.local.end_isolation(Isolation::LinkDown);
             }
         }
     }

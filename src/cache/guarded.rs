@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Expiry, Result};
 pub(super) struct Guarded {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) breaker: Arc<Breaker>,
-    pub(super) backlog: Backlog,
+    pub(super) backlog: Arc<Backlog>,
 }
 
 impl Backend for Guarded {

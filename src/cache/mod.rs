@@ -10,6 +10,7 @@ mod codec;
 mod commit;
 mod engine;
 mod entry;
+mod follower;
 mod guarded;
 mod life;
 mod load;

@@ -102,7 +102,8 @@ settings! {
     hard_timeout(limit: Duration);
 
     /// For [`fetch_detached`](crate::Cache::fetch_detached): a hit within `lead` of a value's
-    /// expiry reloads it in the background, once across all processes. Default: off, as is zero.
+    /// expiry reloads it in the background, once across all processes. For a sliding value,
+    /// `lead` is at most its window. Default: off, as is zero.
     refresh_ahead(lead: Duration);
 }
 

@@ -36,14 +36,13 @@ pub(super) fn work_off<V: Value>(backlog: &Backlog, engine: &Weak<Engine<V>>) {
 impl<V: Value> Engine<V> {
     fn replay(&self) -> Pass {
         let debts = self.store.backlog.collect();
+        // Even a failed removal drops copies, so it is tried only if the store answers.
+        let probe = || self.store.read(&[Address::Removals]);
         for (subject, debt) in &debts {
             let (target, began) = (subject.target(), self.store.backlog.now());
             let paid = match debt {
-                // Even a failed removal drops copies, so it is tried only if the store answers.
-                Debt::Removal => self
-                    .store
-                    .read(&[Address::Removals])
-                    .and_then(|_| self.apply(target, Action::Remove)),
+                Debt::Both => probe().and_then(|_| self.apply(target, Action::Remove)),
+                Debt::Removal => probe().and_then(|_| self.change(target, Action::Remove)),
                 Debt::Announcement => self.announce(target, Action::Remove),
             };
             match paid {
@@ -53,8 +52,7 @@ impl<V: Value> Engine<V> {
                         "cache {:?}: cannot replay an invalidation: {error}",
                         self.observer().cache
                     );
-                    // Moves it to the back. A removal that is still owed stays one.
-                    self.store.backlog.add(target, Debt::Announcement);
+                    self.store.backlog.postpone(subject);
                     return Pass::Failed;
                 }
                 _ => self.store.backlog.settle(target, *debt, began),

@@ -62,8 +62,14 @@ impl<V: Value> Engine<V> {
     }
 
     pub(super) fn apply(&self, target: Target<'_>, action: Action) -> Result<()> {
-        let (versions, began) = (&self.local.versions, self.store.backlog.now());
-        let stored = match target {
+        let began = self.store.backlog.now();
+        self.conclude(target, action, began, self.change(target, action))
+    }
+
+    /// Changes the store, the table and memory.
+    pub(super) fn change(&self, target: Target<'_>, action: Action) -> Result<()> {
+        let versions = &self.local.versions;
+        match target {
             Target::Key(key) => {
                 check_key(key)?;
                 let counter = Counter::of_key(key);
@@ -83,8 +89,7 @@ impl<V: Value> Engine<V> {
                 versions.after_write(Counter::TAGS, || self.markers().remove_tag(tag))
             }
             Target::All => versions.after_write(Counter::ALL, || self.markers().clear()),
-        };
-        self.conclude(target, action, began, stored)
+        }
     }
 
     /// The rewrite names the record that it read, or it could undo a removal.
@@ -131,12 +136,12 @@ impl<V: Value> Engine<V> {
         // With a store that is down, the backplane is spared until the removal has been made.
         let failure = match stored {
             Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
-            Err(error) => Some((Debt::Removal, error)),
+            Err(error) => Some((Debt::Both, error)),
             Ok(()) => self.announce(target, action).err().map(|error| (Debt::Announcement, error)),
         };
         let Some((debt, error)) = failure else {
             if pays_debts {
-                self.store.backlog.settle(target, Debt::Removal, began);
+                self.store.backlog.settle(target, Debt::Both, began);
             }
             return Ok(());
         };

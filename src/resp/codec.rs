@@ -30,6 +30,17 @@ pub enum Reply {
     Array(Vec<Reply>),
 }
 
+impl Reply {
+    pub(super) fn items(&self) -> Option<&[Self]> {
+        if let Self::Array(items) = self { Some(items) } else { None }
+    }
+
+    /// Whether a command with several keys was refused because their slot is moving.
+    pub(super) fn is_try_again(&self) -> bool {
+        matches!(self, Self::Error(text) if text.starts_with("TRYAGAIN"))
+    }
+}
+
 /// Appends a command to `out`.
 pub(crate) fn encode<'a>(arguments: impl ExactSizeIterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
     // Writing to a `Vec` cannot fail.

@@ -33,6 +33,14 @@ pub(super) struct Holder {
 impl LeaseKeys {
     /// Names the side keys of `guarded`, the physical form of `key`, and puts them in its slot.
     pub(super) fn beside(instance: &str, key: &str, guarded: &str) -> Self {
+        Self::named(["lease", "wake"], instance, key, guarded)
+    }
+
+    pub(super) fn of_lock(locker: &str, lock: &str) -> Self {
+        Self::named(["lock", "unlock"], locker, lock, &format!("{}:{locker}:{lock}", locker.len()))
+    }
+
+    fn named([lease, stream]: [&str; 2], instance: &str, key: &str, guarded: &str) -> Self {
         let wanted = slot(guarded.as_bytes());
         let number = number_in(wanted);
         let name = |kind: &str| {
@@ -44,7 +52,7 @@ impl LeaseKeys {
                 format!("{{{number}}}:hostcache:{kind}:v1:{guarded}")
             }
         };
-        Self { lease: name("lease"), stream: name("wake") }
+        Self { lease: name(lease), stream: name(stream) }
     }
 
     pub(super) fn claim<'a>(&'a self, token: &'a [u8], lifetime: Duration) -> Command<'a> {
@@ -101,10 +109,8 @@ impl LeaseKeys {
 /// Ruvio 0.2 wakes only one reader of a stream. It also gives that reader a bare entry, where
 /// other servers give a list of entries.
 fn woke_only_us(reply: &Reply) -> bool {
-    let first_of_entries = [0, 1, 0].into_iter().try_fold(reply, |reply, index| match reply {
-        Reply::Array(items) => items.get(index),
-        _ => None,
-    });
+    let first_of_entries =
+        [0, 1, 0].into_iter().try_fold(reply, |reply, index| reply.items()?.get(index));
     matches!(first_of_entries, Some(Reply::Bulk(_)))
 }
 

@@ -19,6 +19,12 @@ pub(super) struct Renewed {
     held_until: Mutex<Option<Deadline>>,
 }
 
+impl Renewed {
+    pub(super) fn is_held(&self) -> bool {
+        lock(&self.held_until).is_some_and(|deadline| !deadline.has_passed())
+    }
+}
+
 /// Has one thread, which runs only while there is something to renew.
 pub(super) struct Renewer {
     executor: Arc<dyn Executor>,

@@ -83,3 +83,7 @@ pub(super) const PROLONG: &str = script!(
     "if call('GET', KEYS[1]) ~= ARGV[1] then return 0 end",
     "return call('PEXPIRE', KEYS[1], ARGV[2])",
 );
+
+/// Keys: lock. Arguments: token.
+pub(super) const UNLOCK: &str =
+    script!("if call('GET', KEYS[1]) ~= ARGV[1] then return 0 end", "return call('DEL', KEYS[1])");

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use super::socket::Socket;
+use super::socket::{Hangup, Socket};
 use super::url::{Endpoint, Login};
 use crate::resp::codec::{Decoder, encode};
 use crate::resp::{Command, Reply};
@@ -15,11 +15,24 @@ const READ_BUFFER_BYTES: usize = 64 << 10;
 #[derive(Clone)]
 pub(crate) struct Dialer {
     pub(super) login: Login,
+    pub(super) role: Role,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<super::tls::Tls>,
+}
+
+/// What a server must be.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    Any,
+    /// A sentinel's word may be out of date, so the server is asked itself.
+    Primary,
 }
 
 /// After any error it must be dropped: a late reply would answer the next command.
 pub(crate) struct Connection {
     socket: Socket,
+    #[cfg(feature = "tls")]
+    session: Option<super::tls::Session>,
     decoder: Decoder,
     buffer: Box<[u8]>,
     /// The part of `buffer` that the decoder has not seen.
@@ -27,10 +40,11 @@ pub(crate) struct Connection {
 }
 
 fn transport_error(operation: &str, cause: io::Error) -> Error {
-    let kind = if cause.kind() == io::ErrorKind::TimedOut {
-        ErrorKind::Timeout
-    } else {
-        ErrorKind::Unavailable
+    let kind = match cause.kind() {
+        io::ErrorKind::TimedOut => ErrorKind::Timeout,
+        // Only TLS reports this, when one side does not accept the other.
+        io::ErrorKind::InvalidData => ErrorKind::PermissionDenied,
+        _ => ErrorKind::Unavailable,
     };
     Error::new(kind, format!("cannot {operation}: {cause}")).caused_by(cause)
 }
@@ -40,8 +54,20 @@ impl Dialer {
         let socket = Socket::connect(endpoint, deadline)
             .map_err(|cause| transport_error("connect", cause))?;
         let buffer = vec![0; READ_BUFFER_BYTES].into();
-        let mut connection =
-            Connection { socket, decoder: Decoder::default(), buffer, unread: 0..0 };
+        let mut connection = Connection {
+            socket,
+            #[cfg(feature = "tls")]
+            session: None,
+            decoder: Decoder::default(),
+            buffer,
+            unread: 0..0,
+        };
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let session = tls.shake_hands(endpoint, &mut connection.socket);
+            connection.session =
+                Some(session.map_err(|cause| transport_error("set up TLS", cause))?);
+        }
         let Login { user, password, database } = &self.login;
         let mut greeting = Vec::new();
         if user.is_some() || password.is_some() {
@@ -54,6 +80,16 @@ impl Dialer {
         let replies = connection.exchange(&greeting.iter().collect::<Vec<_>>(), deadline)?;
         for (command, reply) in greeting.iter().zip(replies) {
             command.expect_ok(reply).map_err(Error::not_applied)?;
+        }
+        if self.role == Role::Primary {
+            let role = Command::new("ROLE");
+            let reply = role.accepted(connection.exchange(&[&role], deadline)?.remove(0))?;
+            if !matches!(reply.items(), Some([Reply::Bulk(role), ..]) if role == b"master") {
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "a sentinel names it, but it is not the primary",
+                ));
+            }
         }
         Ok(connection)
     }
@@ -74,7 +110,7 @@ impl Connection {
         let mut bytes = Vec::with_capacity(arguments.map(|argument| argument.len() + 16).sum());
         commands.iter().for_each(|command| encode(command.arguments(), &mut bytes));
         self.socket.deadline = deadline;
-        self.socket.write_all(&bytes).map_err(|cause| transport_error("send a command", cause))
+        self.write_all(&bytes).map_err(|cause| transport_error("send a command", cause))
     }
 
     /// A time-out loses nothing here, so a subscriber may call this again after one.
@@ -87,7 +123,7 @@ impl Connection {
             if let Some(reply) = reply {
                 return Ok(reply);
             }
-            self.unread = 0..match self.socket.read(&mut self.buffer) {
+            self.unread = 0..match self.fill_buffer() {
                 Ok(0) => Err(io::Error::new(
                     io::ErrorKind::UnexpectedEof,
                     "the server closed the connection",
@@ -96,6 +132,27 @@ impl Connection {
             }
             .map_err(|cause| transport_error("read a reply", cause))?;
         }
+    }
+
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        #[cfg(feature = "tls")]
+        if let Some(session) = &mut self.session {
+            let mut stream = rustls::Stream::new(session, &mut self.socket);
+            return stream.write_all(bytes).and_then(|()| stream.flush());
+        }
+        self.socket.write_all(bytes)
+    }
+
+    fn fill_buffer(&mut self) -> io::Result<usize> {
+        #[cfg(feature = "tls")]
+        if let Some(session) = &mut self.session {
+            return rustls::Stream::new(session, &mut self.socket).read(&mut self.buffer);
+        }
+        self.socket.read(&mut self.buffer)
+    }
+
+    pub(crate) fn hangup(&self) -> Option<Hangup> {
+        self.socket.hangup().ok()
     }
 
     /// Whether the server has neither closed the connection nor said anything unasked.

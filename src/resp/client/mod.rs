@@ -4,6 +4,9 @@ mod connection;
 mod pool;
 mod routing;
 mod socket;
+mod survey;
+#[cfg(feature = "tls")]
+mod tls;
 mod topology;
 mod url;
 
@@ -11,11 +14,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use connection::Dialer;
+pub(super) use connection::Connection;
+use connection::{Dialer, Role};
 use pool::PoolSize;
 use routing::Dispatch;
-use topology::Topology;
-use url::{Endpoint, ServerUrl};
+pub(super) use socket::Hangup;
+use survey::Sentinels;
+use topology::{Shape, Topology};
+use url::{Endpoint, ServerUrl, Transport};
 
 use super::command::Effect;
 use super::{Command, Executor, Reply};
@@ -38,6 +44,8 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     seeds: Vec<Endpoint>,
+    /// If the seeds are sentinels.
+    sentinels: Option<Sentinels>,
     dialer: Dialer,
     timeout: Duration,
     size: PoolSize,
@@ -50,6 +58,8 @@ pub struct ClientBuilder {
     url: Result<ServerUrl>,
     timeout: Duration,
     size: PoolSize,
+    #[cfg(feature = "tls")]
+    tls: tls::TlsSettings,
 }
 
 impl ClientBuilder {
@@ -75,19 +85,42 @@ impl ClientBuilder {
     /// Makes the client, without connecting.
     ///
     /// # Errors
-    /// Fails if the URL is wrong, or `timeout` or `max_connections` is zero.
+    /// Fails if the URL is wrong, if `timeout` or `max_connections` is zero, or if a TLS setting
+    /// is not usable.
     pub fn build(self) -> Result<Client> {
-        let Self { url, timeout, size } = self;
-        let ServerUrl { seeds, login } = url?;
+        let Self { url, timeout, size, .. } = self;
+        let ServerUrl { seeds, login, transport, sentinel } = url?;
         if timeout.is_zero() {
             return Err(Error::config("timeout must be above zero"));
         }
         if size.commands == 0 {
             return Err(Error::config("max_connections must be at least 1"));
         }
+        #[cfg(not(feature = "tls"))]
+        if transport == Transport::Tls {
+            return Err(Error::config(
+                "the server URL asks for TLS, which needs hostcache's `tls` feature",
+            ));
+        }
+        let dialer = Dialer {
+            login,
+            role: if sentinel.is_some() { Role::Primary } else { Role::Any },
+            #[cfg(feature = "tls")]
+            tls: match transport {
+                Transport::Tls => Some(self.tls.build()?),
+                Transport::Plain if self.tls == tls::TlsSettings::default() => None,
+                Transport::Plain => return Err(Error::config("TLS settings need a rediss:// URL")),
+            },
+        };
+        let sentinels = sentinel.map(|(service, login)| {
+            let mut dialer = dialer.clone();
+            (dialer.login, dialer.role) = (login, Role::Any);
+            Sentinels { service, dialer }
+        });
         Ok(Client(Arc::new(Shared {
             seeds,
-            dialer: Dialer { login },
+            sentinels,
+            dialer,
             timeout,
             size,
             topology: PerProcess::new(),
@@ -101,6 +134,9 @@ impl Client {
     /// | Form | Example |
     /// |---|---|
     /// | TCP | `redis://user:password@host:6379/0`, `valkey://[::1]`, `host:6379` |
+    /// | TLS, with the `tls` feature | `rediss://host:6380` |
+    /// | Cluster | `redis://node1:6379,node2:6379`; one node is enough while it lives |
+    /// | Sentinel | `redis+sentinel://:password@host1,host2:26379/primary/0?sentinel_password=secret` |
     /// | Unix socket | `unix:///run/redis.sock?db=1&password=secret`, `/run/redis.sock` |
     ///
     /// # Errors
@@ -115,6 +151,8 @@ impl Client {
             url: ServerUrl::parse(url),
             timeout: Duration::from_secs(2),
             size: PoolSize { commands: 16, waiters: 32 },
+            #[cfg(feature = "tls")]
+            tls: tls::TlsSettings::default(),
         }
     }
 
@@ -131,6 +169,34 @@ impl Client {
         self
     }
 
+    /// Sends `command` on a new connection to any one server, and leaves that to the caller.
+    pub(super) fn dedicate(&self, command: &Command<'_>) -> Result<(Connection, Reply)> {
+        let (topology, deadline) = (self.0.topology(), Deadline::after(self.0.timeout));
+        self.0.survey_if_due(&topology, deadline)?;
+        let endpoint = topology
+            .owner_of(None)
+            .map_or_else(|| self.0.seeds[0].clone(), |home| home.endpoint.clone());
+        let exchange = || {
+            let mut connection = self.0.dialer.dial(&endpoint, deadline)?;
+            let reply = connection.exchange(&[command], deadline)?.remove(0);
+            Ok((connection, reply))
+        };
+        exchange().map_err(|error: Error| {
+            topology.suspect(&endpoint);
+            error.at(&endpoint)
+        })
+    }
+
+    /// Keeps the map of an idle client current.
+    pub(super) fn survey_if_due(&self) {
+        // A failure leaves the old map, and shows in the next call.
+        self.0.survey_if_due(&self.0.topology(), Deadline::after(self.0.timeout)).ok();
+    }
+
+    pub(super) fn failovers(&self) -> u64 {
+        self.0.topology().failovers()
+    }
+
     /// Names the server and database, alike for the usual spellings of a loopback address.
     pub(crate) fn identity(&self) -> String {
         let name = |seed: &Endpoint| match seed {
@@ -141,18 +207,30 @@ impl Client {
         };
         let mut seeds: Vec<_> = self.0.seeds.iter().map(name).collect();
         seeds.sort();
-        format!("the server {}/{}", seeds.join(","), self.0.dialer.login.database)
+        let database = self.0.dialer.login.database;
+        match &self.0.sentinels {
+            Some(sentinels) => format!("the sentinels' primary {}/{database}", sentinels.service),
+            None => format!("the server {}/{database}", seeds.join(",")),
+        }
+    }
+}
+
+impl Shared {
+    fn topology(&self) -> Arc<Topology> {
+        self.topology.get_or_init(|| match (&self.sentinels, &self.seeds[..]) {
+            (None, [only]) => Topology::new(Some(only), Shape::Single, self.size),
+            (None, seeds) => Topology::new(seeds.first(), Shape::Several, self.size),
+            (Some(_), _) => Topology::new(None, Shape::Several, self.size),
+        })
     }
 }
 
 impl Executor for Client {
     fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
-        let Shared { seeds, dialer, timeout, size, topology } = &*self.0;
         let blocked =
             commands.iter().map(Command::blocks_for).fold(Duration::ZERO, Duration::saturating_add);
-        let deadline = Deadline::after(timeout.saturating_add(blocked));
-        let topology = topology.get_or_init(|| Topology::new(&seeds[0], *size));
-        Dispatch { topology: &topology, dialer, commands, deadline }.run()
+        let deadline = Deadline::after(self.0.timeout.saturating_add(blocked));
+        Dispatch::new(&self.0, &self.0.topology(), commands, deadline).run()
     }
 
     fn describe(&self) -> String {

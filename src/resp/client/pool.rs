@@ -89,6 +89,10 @@ impl Pool {
             }
         }
     }
+
+    pub(super) fn close_idle(&self) {
+        [&self.commands, &self.waiters].into_iter().for_each(|lane| lock(&lane.state).idle.clear());
+    }
 }
 
 impl Lane {

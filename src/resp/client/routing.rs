@@ -1,75 +1,125 @@
-//! Sends each command to the server that has its key, and follows redirects.
+//! Sends each command to the server that has its key, and follows redirects and failovers.
 //!
-//! A command is sent again only if the server answered that it did not run it, or if it must
-//! follow one that was.
+//! A command that writes is sent again only if it was not sent, if the server answered that it did
+//! not run it, or if it must follow a command that is sent again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::connection::Dialer;
+use super::Shared;
 use super::pool::Pool;
-use super::topology::Topology;
+use super::topology::{Shape, Topology};
 use super::url::Endpoint;
 use crate::resp::command::Effect;
+use crate::resp::refusal::code;
 use crate::resp::slot::SLOTS;
 use crate::resp::{Command, Reply};
-use crate::wait::Deadline;
-use crate::{Error, ErrorKind, Result};
+use crate::wait::{Backoff, Deadline};
+use crate::{Error, ErrorKind, Outcome, Result};
 
 const MAX_REDIRECTS: usize = 5;
 
-/// One call's commands on their way.
-pub(super) struct Dispatch<'a> {
-    pub(super) topology: &'a Topology,
-    pub(super) dialer: &'a Dialer,
-    pub(super) commands: &'a [Command<'a>],
-    pub(super) deadline: Deadline,
+/// While a slot moves or a primary is replaced, a call keeps trying for this long.
+const RETRY_WINDOW: Duration = Duration::from_millis(300);
+const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_millis(100));
+
+/// Where one command stands.
+#[derive(Clone)]
+enum Progress {
+    Unsent,
+    /// Its slot is moving, and this once it must go to the slot's next owner.
+    Asked(Arc<Pool>),
+    Answered(Reply),
 }
 
-impl Dispatch<'_> {
-    pub(super) fn run(&self) -> Result<Vec<Reply>> {
-        let mut replies = vec![None; self.commands.len()];
-        let mut has_written = false;
-        self.rounds(&mut replies, &mut has_written)
-            .map_err(|error| if has_written { error.uncertain() } else { error })?;
-        Ok(replies.into_iter().flatten().collect())
+/// Why there is another round.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Setback {
+    None,
+    Redirect,
+    /// Something that may pass.
+    Refusal,
+}
+
+/// One call's commands on their way.
+pub(super) struct Dispatch<'a> {
+    client: &'a Shared,
+    topology: &'a Topology,
+    commands: &'a [Command<'a>],
+    deadline: Deadline,
+    progress: Vec<Progress>,
+    retries_end: Option<Deadline>,
+    /// Of the commands so far.
+    outcome: Outcome,
+}
+
+impl<'a> Dispatch<'a> {
+    pub(super) fn new(
+        client: &'a Shared,
+        topology: &'a Topology,
+        commands: &'a [Command<'a>],
+        deadline: Deadline,
+    ) -> Self {
+        let progress = vec![Progress::Unsent; commands.len()];
+        Self {
+            client,
+            topology,
+            commands,
+            deadline,
+            progress,
+            retries_end: None,
+            outcome: Outcome::NotApplied,
+        }
     }
 
-    fn rounds(&self, replies: &mut [Option<Reply>], has_written: &mut bool) -> Result<()> {
-        for _ in 0..=MAX_REDIRECTS {
-            for (node, places) in self.plan(replies) {
-                let commands: Vec<_> = places.iter().map(|place| &self.commands[*place]).collect();
-                for (place, reply) in
-                    places.into_iter().zip(node.exchange(self.dialer, &commands, self.deadline)?)
+    pub(super) fn run(mut self) -> Result<Vec<Reply>> {
+        self.rounds().map_err(|error| {
+            if self.outcome == Outcome::Uncertain { error.uncertain() } else { error }
+        })?;
+        let reply =
+            |progress| if let Progress::Answered(reply) = progress { Some(reply) } else { None };
+        Ok(self.progress.into_iter().filter_map(reply).collect())
+    }
+
+    fn rounds(&mut self) -> Result<()> {
+        let (mut redirects, mut backoff) = (0, RETRY_BACKOFF);
+        self.client.survey_if_due(self.topology, self.deadline)?;
+        loop {
+            let mut setback = Setback::None;
+            for (node, places) in self.plan() {
+                setback = setback.max(self.send(&node, &places)?);
+            }
+            match setback {
+                Setback::None
+                    if self.progress.iter().all(|it| matches!(it, Progress::Answered(_))) =>
                 {
-                    if let Some((slot, owner)) = moved(&reply, &node.endpoint) {
-                        self.topology.assign(slot, self.topology.node(&owner)?);
-                        continue;
-                    }
-                    let effect = self.commands[place].effect;
-                    *has_written |= effect != Effect::Reads && !matches!(reply, Reply::Error(_));
-                    if effect != Effect::WritesAfterPrevious
-                        || place == 0
-                        || replies[place - 1].is_some()
-                    {
-                        replies[place] = Some(reply);
-                    }
+                    return Ok(());
+                }
+                Setback::Refusal => {
+                    self.deadline.sleep(backoff.pause());
+                    self.client.survey_if_due(self.topology, self.deadline)?;
+                }
+                _ if redirects < MAX_REDIRECTS => redirects += 1,
+                _ => {
+                    let message = format!(
+                        "the servers sent more than {MAX_REDIRECTS} MOVED or ASK redirects for one command"
+                    );
+                    return Err(Error::new(ErrorKind::Unavailable, message));
                 }
             }
-            if replies.iter().all(Option::is_some) {
-                return Ok(());
-            }
         }
-        Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("the servers sent more than {MAX_REDIRECTS} MOVED redirects in a row"),
-        ))
     }
 
     /// Groups the unanswered commands by server, keeping their order.
-    fn plan(&self, replies: &[Option<Reply>]) -> Vec<(Arc<Pool>, Vec<usize>)> {
+    fn plan(&self) -> Vec<(Arc<Pool>, Vec<usize>)> {
         let mut groups: Vec<(Arc<Pool>, Vec<usize>)> = Vec::new();
-        for place in (0..replies.len()).filter(|place| replies[*place].is_none()) {
-            let node = self.topology.owner_of(self.commands[place].first_key());
+        for (place, progress) in self.progress.iter().enumerate() {
+            let node = match progress {
+                Progress::Unsent => self.topology.owner_of(self.commands[place].first_key()),
+                Progress::Asked(node) => Some(node.clone()),
+                Progress::Answered(_) => None,
+            };
+            let Some(node) = node else { continue };
             match groups.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &node)) {
                 Some((_, places)) => places.push(place),
                 None => groups.push((node, vec![place])),
@@ -77,12 +127,102 @@ impl Dispatch<'_> {
         }
         groups
     }
+
+    fn send(&mut self, node: &Pool, places: &[usize]) -> Result<Setback> {
+        let asking = std::cell::LazyCell::new(|| Command::new("ASKING").with_effect(Effect::Reads));
+        let is_asked = |progress: &Progress| matches!(progress, Progress::Asked(_));
+        let mut commands = Vec::with_capacity(places.len());
+        for place in places {
+            if is_asked(&self.progress[*place]) {
+                commands.push(&*asking);
+            }
+            commands.push(&self.commands[*place]);
+        }
+        let mut replies = match node.exchange(&self.client.dialer, &commands, self.deadline) {
+            Ok(replies) => replies.into_iter(),
+            Err(error) => {
+                self.topology.suspect(&node.endpoint);
+                let is_harmless = error.kind() == ErrorKind::Unavailable
+                    && error.outcome() == Outcome::NotApplied;
+                places.iter().for_each(|place| self.progress[*place] = Progress::Unsent);
+                return if is_harmless && self.has_others() && self.may_retry() {
+                    Ok(Setback::Refusal)
+                } else {
+                    Err(error)
+                };
+            }
+        };
+        let mut setback = Setback::None;
+        for place in places {
+            if let Some(reply) = replies.nth(usize::from(is_asked(&self.progress[*place]))) {
+                setback = setback.max(self.take_reply(node, *place, reply)?);
+            }
+        }
+        Ok(setback)
+    }
+
+    fn take_reply(&mut self, node: &Pool, place: usize, reply: Reply) -> Result<Setback> {
+        let effect = self.commands[place].effect;
+        if let Reply::Error(text) = &reply {
+            if let Some((progress, setback)) = self.reroute(node, text)? {
+                self.progress[place] = progress;
+                return Ok(setback);
+            }
+        } else if effect != Effect::Reads {
+            self.outcome = Outcome::Uncertain;
+        }
+        if effect != Effect::WritesAfterPrevious
+            || place == 0
+            || matches!(self.progress[place - 1], Progress::Answered(_))
+        {
+            self.progress[place] = Progress::Answered(reply);
+        }
+        Ok(Setback::None)
+    }
+
+    /// What to do about an error reply. `None` makes it the command's answer.
+    fn reroute(&mut self, node: &Pool, text: &str) -> Result<Option<(Progress, Setback)>> {
+        let is_passing = match (code(text), redirect(text, &node.endpoint)) {
+            ("MOVED", Some((slot, owner))) => {
+                self.topology.assign(slot, &owner)?;
+                return Ok(Some((Progress::Unsent, Setback::Redirect)));
+            }
+            ("ASK", Some((_, importer))) => {
+                // After a refusal, this is only the way back to where that came from.
+                let setback = if self.retries_end.is_some() && self.may_retry() {
+                    Setback::Refusal
+                } else {
+                    Setback::Redirect
+                };
+                return Ok(Some((Progress::Asked(self.topology.node(&importer)?), setback)));
+            }
+            ("TRYAGAIN", _) => true,
+            (code @ ("CLUSTERDOWN" | "READONLY" | "LOADING" | "MASTERDOWN"), _) => {
+                // A managed server fails over by giving its name to another machine.
+                if code == "READONLY" {
+                    node.close_idle();
+                }
+                self.topology.suspect(&node.endpoint);
+                code == "CLUSTERDOWN" || self.has_others()
+            }
+            _ => false,
+        };
+        Ok((is_passing && self.may_retry()).then_some((Progress::Unsent, Setback::Refusal)))
+    }
+
+    fn has_others(&self) -> bool {
+        self.topology.shape() == Shape::Several
+    }
+
+    fn may_retry(&mut self) -> bool {
+        let window = || Deadline::after(RETRY_WINDOW.min(self.deadline.remaining() / 2));
+        !self.retries_end.get_or_insert_with(window).has_passed()
+    }
 }
 
-/// Reads `MOVED slot host:port`.
-fn moved(reply: &Reply, sender: &Endpoint) -> Option<(usize, Endpoint)> {
-    let Reply::Error(text) = reply else { return None };
-    let (slot, address) = text.strip_prefix("MOVED ")?.split_once(' ')?;
+/// Reads `MOVED slot host:port`, or the same with `ASK`.
+fn redirect(text: &str, sender: &Endpoint) -> Option<(usize, Endpoint)> {
+    let (slot, address) = text.split_once(' ')?.1.split_once(' ')?;
     let (host, port) = address.rsplit_once(':')?;
     Some((slot.parse().ok().filter(|slot| *slot < SLOTS)?, sender.peer(host, port.parse().ok()?)?))
 }

@@ -34,6 +34,16 @@ pub(super) struct Socket {
     timeout: Duration,
 }
 
+/// Ends another thread's read of a socket.
+pub(crate) struct Hangup(Stream);
+
+impl Hangup {
+    pub(crate) fn hang_up(self) {
+        // It fails only if the connection has ended already.
+        either!(self.0, socket => socket.shutdown(std::net::Shutdown::Both).ok());
+    }
+}
+
 fn timed_out() -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, "timed out")
 }
@@ -49,6 +59,13 @@ impl Socket {
             Endpoint::Unix(path) => Stream::Local(sys::connect_local(path, time_left(deadline)?)?),
         };
         Ok(Self { stream, deadline, timeout: Duration::MAX })
+    }
+
+    pub(super) fn hangup(&self) -> io::Result<Hangup> {
+        Ok(Hangup(match &self.stream {
+            Stream::Tcp(socket) => Stream::Tcp(socket.try_clone()?),
+            Stream::Local(socket) => Stream::Local(socket.try_clone()?),
+        }))
     }
 
     /// Whether the peer has neither closed the socket nor sent anything. It may take a byte.

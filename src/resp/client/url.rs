@@ -9,6 +9,7 @@ use percent_encoding::percent_decode_str;
 use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 6379;
+const DEFAULT_SENTINEL_PORT: u16 = 26_379;
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,6 +46,15 @@ pub(crate) struct ServerUrl {
     /// At least one.
     pub(super) seeds: Vec<Endpoint>,
     pub(super) login: Login,
+    pub(super) transport: Transport,
+    /// If the seeds are sentinels: the primary's name, and how to log in to them.
+    pub(super) sentinel: Option<(String, Login)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Transport {
+    Plain,
+    Tls,
 }
 
 fn wrong(why: impl fmt::Display) -> Error {
@@ -68,13 +78,34 @@ impl ServerUrl {
         let mut login = Login::default();
         let rest = login.take_from(rest, &scheme)?;
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let seeds = match scheme.as_str() {
-            "redis" | "valkey" | "ruvio" => {
-                let (hosts, database) = place.split_once('/').unwrap_or((place, ""));
-                login.set_database(database.trim_end_matches('/'))?;
+        let (protocol, has_sentinels) = scheme
+            .strip_suffix("+sentinel")
+            .or(scheme.strip_suffix("-sentinel"))
+            .map_or((&*scheme, false), |protocol| (protocol, true));
+        let transport = if matches!(protocol, "rediss" | "valkeys") {
+            Transport::Tls
+        } else {
+            Transport::Plain
+        };
+        let mut sentinel = None;
+        let seeds = match protocol {
+            "redis" | "rediss" | "valkey" | "valkeys" | "ruvio" => {
+                let (hosts, mut path) = place.split_once('/').unwrap_or((place, ""));
+                if has_sentinels {
+                    let service;
+                    (service, path) = path.split_once('/').unwrap_or((path, ""));
+                    let service =
+                        decoded(service).and_then(|service| String::from_utf8(service).ok());
+                    let service = service.ok_or_else(|| {
+                        wrong("lacks the primary's name, as in redis+sentinel://host/name")
+                    })?;
+                    sentinel = Some((service, Login::default()));
+                }
+                login.set_database(path.trim_end_matches('/'))?;
+                let port = if has_sentinels { DEFAULT_SENTINEL_PORT } else { DEFAULT_PORT };
                 hosts
                     .split(',')
-                    .map(|host| tcp_endpoint(host.trim(), DEFAULT_PORT))
+                    .map(|host| tcp_endpoint(host.trim(), port))
                     .collect::<Result<_>>()?
             }
             "unix" | "redis+unix" | "valkey+unix" => vec![unix_endpoint(place)?],
@@ -83,7 +114,7 @@ impl ServerUrl {
                 .all(|byte| byte.is_ascii_alphanumeric() || b"+-".contains(&byte)) =>
             {
                 return Err(wrong(format_args!(
-                    "has the scheme {scheme:?}; use redis://, valkey:// or unix://"
+                    "has the scheme {scheme:?}; use redis://, rediss://, valkey://, redis+sentinel:// or unix://"
                 )));
             }
             _ => {
@@ -97,18 +128,22 @@ impl ServerUrl {
             .filter(|pair| !pair.is_empty())
             .map(|pair| pair.split_once('=').unwrap_or(("", "")))
         {
+            let (login, name) = match (name.strip_prefix("sentinel_"), &mut sentinel) {
+                (Some(name), Some((_, login))) if name != "db" => (login, name),
+                _ => (&mut login, name),
+            };
             match name {
                 "db" => login.set_database(value)?,
                 "user" | "username" => login.user = decoded(value),
                 "pass" | "password" => login.password = decoded(value),
                 _ => {
                     return Err(wrong(
-                        "has an unknown parameter; the known ones are db, user and password",
+                        "has an unknown parameter; the known ones are db, user, password, and for sentinels sentinel_user and sentinel_password",
                     ));
                 }
             }
         }
-        Ok(Self { seeds, login })
+        Ok(Self { seeds, login, transport, sentinel })
     }
 }
 

@@ -8,7 +8,7 @@ use crate::backend::{Address, Backend, Found, Leases, Put, Replaces};
 use crate::process::Origin;
 use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
 use crate::resp::renewal::{Renewed, Renewer};
-use crate::resp::{Command, scripts};
+use crate::resp::{Command, Reply, scripts};
 use crate::wait::Deadline;
 use crate::{Expiry, Result};
 
@@ -144,12 +144,19 @@ impl ServerLeases<'_> {
         let claims: Vec<_> =
             self.leases.iter().map(|lease| lease.keys.claim(&self.token, lifetime)).collect();
         let replies = self.keyspace.executor.run_all(&claims)?;
-        let holders: Vec<_> =
-            claims.iter().zip(replies).map(|(claim, reply)| holder(claim, reply)).collect();
+        // While a slot moves, its keys are loaded with no lease, and not stored.
+        let state = |(claim, reply): (&Command<'_>, Reply)| {
+            if reply.is_try_again() {
+                Ok(State::Ended)
+            } else {
+                holder(claim, reply).map(|holder| holder.map_or(State::Held, State::Shared))
+            }
+        };
+        let states: Vec<_> = claims.iter().zip(replies).map(state).collect();
         let mut outcome = Ok(());
-        for (lease, holder) in self.leases.iter_mut().zip(holders) {
-            match holder {
-                Ok(holder) => lease.state = holder.map_or(State::Held, State::Shared),
+        for (lease, state) in self.leases.iter_mut().zip(states) {
+            match state {
+                Ok(state) => lease.state = state,
                 Err(error) => outcome = Err(error),
             }
         }
@@ -166,7 +173,7 @@ impl ServerLeases<'_> {
         if let Err(error) = self.keyspace.executor.run_all(&releases) {
             log::warn!("cannot release a lease, so its waiters wait for it to lapse: {error}");
         }
-        self.leases.retain(|lease| !matches!(lease.state, State::Held));
+        self.leases.retain(|lease| matches!(lease.state, State::Shared(_)));
     }
 }
 
@@ -196,6 +203,7 @@ impl Leases for ServerLeases<'_> {
             puts.iter().enumerate().filter_map(|(place, put)| Some((place, put.as_ref()?)))
         {
             match self.keyspace.seal(put.value, put.expiry) {
+                Ok(_) if matches!(self.leases[place].state, State::Ended) => {}
                 Ok(sealed) => ready.push((place, sealed, &put.replaces)),
                 Err(error) => stored[place] = Err(error),
             }
@@ -214,10 +222,10 @@ impl Leases for ServerLeases<'_> {
         let replies = self.keyspace.executor.run_all(&commits);
         let is_reachable = replies.is_ok();
         for (index, (place, ..)) in ready.iter().enumerate() {
-            stored[*place] = replies
-                .as_ref()
-                .map_err(Clone::clone)
-                .and_then(|replies| commits[index].expect_flag(replies[index].clone()));
+            stored[*place] = replies.as_ref().map_err(Clone::clone).and_then(|replies| {
+                Ok(!replies[index].is_try_again()
+                    && commits[index].expect_flag(replies[index].clone())?)
+            });
         }
         for (place, ..) in ready {
             // A server that did not answer is not made to cost a second time-out.

@@ -1,0 +1,103 @@
+//! A backplane on a server's pub/sub.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::listener::{Channel, Start};
+use super::{Client, Command, Reply};
+use crate::message::SourceId;
+use crate::{Action, Backplane, Error, Message, Result, Subscription};
+
+/// A [`Backplane`] on a server's pub/sub, in FusionCache's message format.
+///
+/// Each subscription has a thread and a connection. When that connection is cut, stays silent or
+/// the primary is replaced, the subscriber gets a [`Gap`](crate::Notification::Gap), and the
+/// thread reconnects by itself.
+///
+/// A cache takes a message from FusionCache to mean that its own stored value is outdated too, so
+/// a .NET service on the same channel can invalidate its keys.
+///
+/// ```no_run
+/// use hostcache::{Cache, Client, RespBackplane};
+///
+/// let client = Client::connect("redis://127.0.0.1:6379")?;
+/// let backplane = RespBackplane::new(&client, "Products.Backplane:v2")?;
+/// let cache = Cache::<String>::builder("products").server(&client).backplane(backplane).build()?;
+/// # Ok::<(), hostcache::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct RespBackplane {
+    channel: Arc<Channel>,
+    start: Start,
+}
+
+/// Configures a [`RespBackplane`].
+#[derive(Debug)]
+#[must_use]
+pub struct RespBackplaneBuilder(Channel);
+
+impl RespBackplaneBuilder {
+    /// How often a subscription checks its connection. One that has gone silent is noticed within
+    /// twice this time. Default: 2 s.
+    pub fn heartbeat(self, heartbeat: Duration) -> Self {
+        Self(Channel { heartbeat, ..self.0 })
+    }
+
+    /// Makes the backplane. It sends nothing.
+    ///
+    /// # Errors
+    /// Fails if `heartbeat` is under 1 ms.
+    pub fn build(self) -> Result<RespBackplane> {
+        if self.0.heartbeat < Duration::from_millis(1) {
+            return Err(Error::config("heartbeat must be at least 1 ms"));
+        }
+        Ok(RespBackplane { channel: Arc::new(self.0), start: Start::Connected })
+    }
+}
+
+impl RespBackplane {
+    /// Makes a backplane on `channel`, with default settings.
+    ///
+    /// # Errors
+    /// As for [`RespBackplaneBuilder::build`].
+    pub fn new(client: &Client, channel: &str) -> Result<Self> {
+        Self::builder(client, channel).build()
+    }
+
+    /// Starts configuring a backplane on `channel`.
+    pub fn builder(client: &Client, channel: &str) -> RespBackplaneBuilder {
+        let (client, name) = (client.clone(), channel.to_owned());
+        RespBackplaneBuilder(Channel {
+            client,
+            name,
+            heartbeat: Duration::from_secs(2),
+            source: SourceId::default(),
+        })
+    }
+
+    /// On the channel that FusionCache would use for the cache `name`. A service must be able to
+    /// start during an outage, so subscribing succeeds then too.
+    pub(crate) fn for_cache(client: &Client, name: &str) -> Result<Self> {
+        Ok(Self {
+            start: Start::EvenInOutage,
+            ..Self::new(client, &format!("{name}.Backplane:v2"))?
+        })
+    }
+}
+
+impl Backplane for RespBackplane {
+    fn publish(&self, action: Action, key: &str) -> Result<()> {
+        let Channel { client, name, source, .. } = &*self.channel;
+        let message = Message::new(&source.get(), action, key)?.encode();
+        let publish = Command::new("PUBLISH").arg(name).arg(&message);
+        match publish.accepted(client.as_executor().run(&publish)?)? {
+            Reply::Integer(_) => Ok(()),
+            _ => Err(publish.unexpected()),
+        }
+    }
+
+    fn subscribe(&self) -> Result<Subscription> {
+        let (channel, start) = (self.channel.clone(), self.start);
+        Subscription::new(move |notifier| channel.listen(notifier, start))
+    }
+}

@@ -1,0 +1,155 @@
+//! Asks a cluster or its sentinels which servers are the primaries.
+
+use std::sync::TryLockError;
+use std::time::Duration;
+
+use super::Shared;
+use super::connection::Dialer;
+use super::topology::{Layout, Topology};
+use super::url::Endpoint;
+use crate::resp::command::Effect;
+use crate::resp::slot::SLOTS;
+use crate::resp::{Command, Reply};
+use crate::wait::Deadline;
+use crate::{Error, ErrorKind, Result};
+
+/// One silent server may take this part of a call's time, so that others can still be asked.
+const SHARE_OF_TIMEOUT: u32 = 4;
+
+/// How many servers one survey asks. The next begins with those that it did not.
+const MAX_ASKED: usize = 5;
+
+/// How to ask sentinels for a primary.
+pub(super) struct Sentinels {
+    pub(super) service: String,
+    pub(super) dialer: Dialer,
+}
+
+impl Shared {
+    /// Renews the map if that is due. While there is an old one, a failure only keeps it.
+    pub(super) fn survey_if_due(&self, topology: &Topology, deadline: Deadline) -> Result<()> {
+        while topology.needs_survey() {
+            let has_map = topology.owner_of(None).is_some();
+            match topology.surveying.try_lock() {
+                Err(TryLockError::WouldBlock) if has_map => break,
+                Err(TryLockError::WouldBlock) if deadline.has_passed() => {
+                    return Err(Error::new(
+                        ErrorKind::Timeout,
+                        "no sentinel has named the primary yet",
+                    ));
+                }
+                Err(TryLockError::WouldBlock) => deadline.sleep(Duration::from_millis(1)),
+                _only_surveyor => {
+                    // The call's own commands need time too.
+                    let deadline =
+                        if has_map { Deadline::after(deadline.remaining() / 2) } else { deadline };
+                    let layout = self.survey(topology, deadline);
+                    topology.surveyed(layout.as_ref().ok(), &self.seeds)?;
+                    return match layout {
+                        Err(error) if !has_map => Err(error),
+                        _ => Ok(()),
+                    };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn survey(&self, topology: &Topology, deadline: Deadline) -> Result<Layout> {
+        let mut informants =
+            if self.sentinels.is_some() { Vec::new() } else { topology.known_nodes() };
+        let unknown_seeds: Vec<_> =
+            self.seeds.iter().filter(|seed| !informants.contains(seed)).cloned().collect();
+        informants.extend(unknown_seeds);
+        let mut failure =
+            Error::new(ErrorKind::Timeout, "no time was left to look for the primary");
+        for informant in topology
+            .by_health(informants)
+            .into_iter()
+            .take(MAX_ASKED)
+            .take_while(|_| !deadline.has_passed())
+        {
+            let deadline = deadline.min(Deadline::after(self.timeout / SHARE_OF_TIMEOUT));
+            let layout = match &self.sentinels {
+                Some(sentinels) => sentinels
+                    .ask(&informant, deadline)
+                    .map_err(|error| error.at(format_args!("sentinel {informant}"))),
+                None => self.ask_cluster(topology, &informant, deadline),
+            };
+            match layout {
+                Ok(layout) => return Ok(layout),
+                Err(error) => {
+                    log::debug!("cannot learn the primaries: {error}");
+                    topology.suspect(&informant);
+                    failure = error;
+                }
+            }
+        }
+        Err(failure)
+    }
+
+    fn ask_cluster(
+        &self,
+        topology: &Topology,
+        informant: &Endpoint,
+        deadline: Deadline,
+    ) -> Result<Layout> {
+        let command = Command::new("CLUSTER").arg("SLOTS").with_effect(Effect::Reads);
+        let reply =
+            topology.node(informant)?.exchange(&self.dialer, &[&command], deadline)?.remove(0);
+        cluster_layout(&command.accepted(reply)?, informant).ok_or_else(|| command.unexpected())
+    }
+}
+
+/// Reads `CLUSTER SLOTS`: for each range, its ends, its primary, and then its replicas.
+fn cluster_layout(reply: &Reply, informant: &Endpoint) -> Option<Layout> {
+    let node = |reply: &Reply| match reply.items()? {
+        [Reply::Bulk(host), Reply::Integer(port), ..] => {
+            informant.peer(str::from_utf8(host).ok()?, u16::try_from(*port).ok()?)
+        }
+        [Reply::Nil, Reply::Integer(port), ..] => informant.peer("", u16::try_from(*port).ok()?),
+        _ => None,
+    };
+    let mut layout = Layout { primaries: Vec::new(), replicas: Vec::new() };
+    for range in reply.items().filter(|ranges| (1..=SLOTS).contains(&ranges.len()))? {
+        let [Reply::Integer(first), Reply::Integer(last), primary, replicas @ ..] =
+            range.items()?
+        else {
+            return None;
+        };
+        let (first, last) = (usize::try_from(*first).ok()?, usize::try_from(*last).ok()?);
+        if first > last || last >= SLOTS {
+            return None;
+        }
+        layout.primaries.push((node(primary)?, first..last + 1));
+        layout.replicas.extend(replicas.iter().filter_map(node));
+    }
+    layout.replicas.sort();
+    layout.replicas.dedup();
+    Some(layout)
+}
+
+impl Sentinels {
+    fn ask(&self, sentinel: &Endpoint, deadline: Deadline) -> Result<Layout> {
+        let command = Command::new("SENTINEL")
+            .arg("GET-MASTER-ADDR-BY-NAME")
+            .arg(&self.service)
+            .with_effect(Effect::Reads);
+        let reply = command.accepted(
+            self.dialer.dial(sentinel, deadline)?.exchange(&[&command], deadline)?.remove(0),
+        )?;
+        if reply == Reply::Nil {
+            return Err(Error::config(format!("it knows no primary called {:?}", self.service)));
+        }
+        let primary = || match reply.items()? {
+            [Reply::Bulk(host), Reply::Bulk(port)] => {
+                sentinel.peer(str::from_utf8(host).ok()?, str::from_utf8(port).ok()?.parse().ok()?)
+            }
+            _ => None,
+        };
+        Ok(Layout {
+            primaries: vec![(primary().ok_or_else(|| command.unexpected())?, 0..SLOTS)],
+            replicas: Vec::new(),
+        })
+    }
+}
