@@ -103,7 +103,7 @@ impl<T: Send + Sync> Memory<T> {
         }
         editor.reap(is_dead);
         let seat = editor.put(key, value, weight);
-        editor.graduate();
+        editor.graduate(seat);
         while editor.is_over_capacity() {
             if let Some(victim) = editor.advance_hand(seat) {
                 editor.evict(victim);
@@ -217,8 +217,8 @@ impl<T> Editor<'_, T> {
         }
     }
 
-    /// Moves keys out of the window. The newest always stays in it.
-    fn graduate(&mut self) {
+    /// Moves keys out of the window. The one just put, in `newest`, is never evicted.
+    fn graduate(&mut self, newest: usize) {
         while self.seating.window.len() > (self.len() / WINDOW_SHARE).max(1) {
             let Some(seat) = self.seating.window.pop_front().map(|seat| seat as usize) else {
                 return;
@@ -229,10 +229,10 @@ impl<T> Editor<'_, T> {
                 continue;
             }
             let was_read = self.item(seat).is_some_and(|item| item.uses.load(Relaxed) > 0);
-            if self.is_over_capacity() && !was_read {
+            if self.is_over_capacity() && !was_read && seat != newest {
                 // A returning ghost gets one look at the hand, and no more: in a loop every key
                 // returns, and swapping them all would hit none.
-                let victim = if self.haunt(seat) { self.advance_hand(seat) } else { None };
+                let victim = if self.haunt(seat) { self.advance_hand(newest) } else { None };
                 self.evict(victim.unwrap_or(seat));
             }
             if let Some(resident) = &mut self.seating.seats[seat] {
@@ -258,8 +258,7 @@ impl<T> Editor<'_, T> {
     fn advance_hand(&mut self, spared: usize) -> Option<usize> {
         let seat = (self.seating.hand + 1) % self.seating.seats.len();
         self.seating.hand = seat;
-        let is_newest = self.seating.window.back() == Some(&(seat as u32)) && self.len() > 2;
-        let item = self.item(seat).filter(|_| seat != spared && !is_newest)?;
+        let item = self.item(seat).filter(|_| seat != spared)?;
         match item.uses.load(Relaxed) {
             0 => Some(seat),
             uses => {
@@ -275,6 +274,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_value_that_grows_is_not_evicted_to_make_room_for_itself() {
+        let memory = Memory::new(1000);
+        (0..100).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
+        // The window shrinks with the map, so its oldest key is due to leave it.
+        memory.remove("0");
+        memory.insert("98", (), 1000, |_| false);
+        assert_eq!(memory.get("98", |()| Some(())), Some(()));
+    }
 
     proptest! {
         #[test]
