@@ -26,7 +26,7 @@ fn obliging(request: &mut Request<'_>) -> String {
 }
 
 #[test]
-fn a_redirect_is_followed_and_remembered_for_its_slot_alone() {
+fn a_redirect_is_followed_and_remembered_for_its_slot_alone_if_there_is_no_map() {
     let owner = Mock::start(echo);
     for address in [owner.address.clone(), format!(":{}", owner.port())] {
         let first = Mock::start(move |request| {
@@ -36,8 +36,11 @@ fn a_redirect_is_followed_and_remembered_for_its_slot_alone() {
         assert_eq!(store.get(KEY).unwrap().unwrap(), b"42");
         store.set(KEY, b"v", Expiry::never()).unwrap();
         assert_eq!(store.get("other").unwrap().unwrap(), b"other");
-        assert_eq!(first.take_names(), ["GET", "GET"]);
-        assert_eq!(owner.take_names(), ["GET", "SET"]);
+        // Either may be asked for the whole map, which neither gives.
+        let mut received = [first.take_names(), owner.take_names()];
+        assert!(received.concat().iter().any(|name| name == "CLUSTER"));
+        received.iter_mut().for_each(|names| names.retain(|name| name != "CLUSTER"));
+        assert_eq!(received, [["GET", "GET"], ["GET", "SET"]]);
     }
 }
 

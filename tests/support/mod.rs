@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, unused_macros, reason = "each suite uses a part")]
 
+pub mod cluster;
 pub mod contract;
 pub mod folder_store;
 pub mod memory_store;

@@ -18,6 +18,7 @@ use crate::wait::{Backoff, Deadline};
 use crate::{Error, ErrorKind, Outcome, Result};
 
 const MAX_REDIRECTS: usize = 5;
+const PROMPT_REDIRECTS: usize = 2;
 
 /// While a slot moves or a primary is replaced, a call keeps trying for this long.
 const RETRY_WINDOW: Duration = Duration::from_millis(300);
@@ -99,7 +100,13 @@ impl<'a> Dispatch<'a> {
                     self.deadline.sleep(backoff.pause());
                     self.client.survey_if_due(self.topology, self.deadline)?;
                 }
-                _ if redirects < MAX_REDIRECTS => redirects += 1,
+                _ if redirects < MAX_REDIRECTS => {
+                    redirects += 1;
+                    // As a slot changes hands, two nodes may each name the other for a moment.
+                    if redirects > PROMPT_REDIRECTS {
+                        self.deadline.sleep(backoff.pause());
+                    }
+                }
                 _ => {
                     let message = format!(
                         "the servers sent more than {MAX_REDIRECTS} MOVED or ASK redirects for one command"

@@ -61,31 +61,49 @@ impl Shared {
         let unknown_seeds: Vec<_> =
             self.seeds.iter().filter(|seed| !informants.contains(seed)).cloned().collect();
         informants.extend(unknown_seeds);
-        let mut failure =
-            Error::new(ErrorKind::Timeout, "no time was left to look for the primary");
+        let mut failure: Option<Error> = None;
         for informant in topology
             .by_health(informants)
             .into_iter()
             .take(MAX_ASKED)
             .take_while(|_| !deadline.has_passed())
         {
-            let deadline = deadline.min(Deadline::after(self.timeout / SHARE_OF_TIMEOUT));
+            let share = || deadline.min(Deadline::after(self.timeout / SHARE_OF_TIMEOUT));
             let layout = match &self.sentinels {
                 Some(sentinels) => sentinels
-                    .ask(&informant, deadline)
-                    .map_err(|error| error.at(format_args!("sentinel {informant}"))),
-                None => self.ask_cluster(topology, &informant, deadline),
+                    .ask(&informant, share())
+                    .map_err(|error| error.at(format_args!("sentinel {informant}")))
+                    .and_then(|primary| self.confirm(topology, primary, share())),
+                None => self.ask_cluster(topology, &informant, share()),
             };
             match layout {
                 Ok(layout) => return Ok(layout),
                 Err(error) => {
                     log::debug!("cannot learn the primaries: {error}");
                     topology.suspect(&informant);
-                    failure = error;
+                    // A refusal tells the user more than another server's silence.
+                    failure = failure.filter(|earlier| !is_outage(earlier)).or(Some(error));
                 }
             }
         }
-        Err(failure)
+        Err(failure.unwrap_or_else(|| {
+            Error::new(ErrorKind::Timeout, "no time was left to look for the primary")
+        }))
+    }
+
+    /// Checks a sentinel's word, so that one which is out of date gives way to the next.
+    fn confirm(
+        &self,
+        topology: &Topology,
+        primary: Endpoint,
+        deadline: Deadline,
+    ) -> Result<Layout> {
+        if !topology.trusts(&primary) {
+            // Dialling asks the server for its role.
+            self.dialer.dial(&primary, deadline).map_err(|error| error.at(&primary))?;
+            topology.acquit(&primary);
+        }
+        Ok(Layout { primaries: vec![(primary, 0..SLOTS)], replicas: Vec::new() })
     }
 
     fn ask_cluster(
@@ -99,6 +117,10 @@ impl Shared {
             topology.node(informant)?.exchange(&self.dialer, &[&command], deadline)?.remove(0);
         cluster_layout(&command.accepted(reply)?, informant).ok_or_else(|| command.unexpected())
     }
+}
+
+fn is_outage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout)
 }
 
 /// Reads `CLUSTER SLOTS`: for each range, its ends, its primary, and then its replicas.
@@ -130,7 +152,7 @@ fn cluster_layout(reply: &Reply, informant: &Endpoint) -> Option<Layout> {
 }
 
 impl Sentinels {
-    fn ask(&self, sentinel: &Endpoint, deadline: Deadline) -> Result<Layout> {
+    fn ask(&self, sentinel: &Endpoint, deadline: Deadline) -> Result<Endpoint> {
         let command = Command::new("SENTINEL")
             .arg("GET-MASTER-ADDR-BY-NAME")
             .arg(&self.service)
@@ -147,9 +169,6 @@ impl Sentinels {
             }
             _ => None,
         };
-        Ok(Layout {
-            primaries: vec![(primary().ok_or_else(|| command.unexpected())?, 0..SLOTS)],
-            replicas: Vec::new(),
-        })
+        primary().ok_or_else(|| command.unexpected())
     }
 }

@@ -114,6 +114,16 @@ impl Topology {
         map.survey_due = map.survey_allowed;
     }
 
+    pub(super) fn acquit(&self, endpoint: &Endpoint) {
+        lock(&self.map).suspects.retain(|suspect| suspect != endpoint);
+    }
+
+    /// Whether `endpoint` is a known primary that has not failed.
+    pub(super) fn trusts(&self, endpoint: &Endpoint) -> bool {
+        let map = lock(&self.map);
+        map.primaries.contains(endpoint) && !map.suspects.contains(endpoint)
+    }
+
     pub(super) fn needs_survey(&self) -> bool {
         let map = lock(&self.map);
         map.home.is_none() || (map.shape == Shape::Several && map.survey_due.has_passed())

@@ -119,6 +119,8 @@ struct Lease {
 
 enum State {
     Held,
+    /// Held, but its commit was refused because its slot is moving.
+    Moving,
     Shared(Holder),
     Ended,
 }
@@ -163,14 +165,24 @@ impl ServerLeases<'_> {
         outcome
     }
 
+    fn send_releases(&self) -> Result<()> {
+        let executor = &self.keyspace.executor;
+        let ours = || self.leases.iter().filter(|_| self.origin.is_here());
+        let held = || ours().filter(|lease| matches!(lease.state, State::Held));
+        let releases: Vec<_> = held().map(|lease| lease.keys.release(&self.token)).collect();
+        let replies = held().zip(executor.run_all(&releases)?);
+        let refused = replies.filter(|(_, reply)| reply.is_try_again()).map(|(lease, _)| lease);
+        // While a slot moves, only commands with one key are sure to run.
+        let moving = ours().filter(|lease| matches!(lease.state, State::Moving)).chain(refused);
+        let unlock = |keys| Command::eval(scripts::UNLOCK, &[keys]).arg(&self.token);
+        let steps: Vec<_> =
+            moving.flat_map(|lease| [unlock(&lease.keys.lease), lease.keys.wake()]).collect();
+        executor.run_all(&steps).map(drop)
+    }
+
     fn release(&mut self) {
         self.renewed = None;
-        let held = self
-            .leases
-            .iter()
-            .filter(|lease| matches!(lease.state, State::Held) && self.origin.is_here());
-        let releases: Vec<_> = held.map(|lease| lease.keys.release(&self.token)).collect();
-        if let Err(error) = self.keyspace.executor.run_all(&releases) {
+        if let Err(error) = self.send_releases() {
             log::warn!("cannot release a lease, so its waiters wait for it to lapse: {error}");
         }
         self.leases.retain(|lease| matches!(lease.state, State::Shared(_)));
@@ -227,10 +239,14 @@ impl Leases for ServerLeases<'_> {
                     && commits[index].expect_flag(replies[index].clone())?)
             });
         }
-        for (place, ..) in ready {
-            // A server that did not answer is not made to cost a second time-out.
-            if stored[place].is_ok() || !is_reachable {
-                self.leases[place].state = State::Ended;
+        for (index, (place, ..)) in ready.into_iter().enumerate() {
+            let state = &mut self.leases[place].state;
+            let is_moving = replies.as_ref().is_ok_and(|replies| replies[index].is_try_again());
+            if is_moving && matches!(state, State::Held) {
+                *state = State::Moving;
+            } else if stored[place].is_ok() || !is_reachable {
+                // A server that did not answer is not made to cost a second time-out.
+                *state = State::Ended;
             }
         }
         stored
