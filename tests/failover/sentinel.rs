@@ -19,7 +19,7 @@ fn processes_converge_after_a_killed_primary_loses_a_write() {
     fleet.spread(0, "key", "lost");
     fleet.during(|| {
         servers.primary.kill();
-        eventually("the replica takes over", || reports(&servers.replica, "role:master"));
+        eventually("the sentinel switches", || servers.sentinel.log().contains("+switch-master"));
     });
     fleet.expect_everywhere("key", "replicated");
     fleet.expect_convergence();
