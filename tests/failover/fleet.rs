@@ -122,7 +122,10 @@ fn churn(cache: &Cache<String>, store: &RespStore, is_over: &AtomicBool) -> Vec<
             0 => cache.set(key, value(key)),
             1 => cache.remove(key),
             2 => cache.get_many(&keys).map(check_all),
-            3 => Ok(check(key, cache.get_or_load(key, || ok(value(key))).unwrap().as_bytes())),
+            3 => {
+                check(key, cache.get_or_load(key, || ok(value(key))).unwrap().as_bytes());
+                Ok(())
+            }
             4 => store.set(key, value(key).as_bytes(), Expiry::never()),
             5 => store.remove(key),
             6 => store.get(key).map(|found| found.iter().for_each(|value| check(key, value))),
