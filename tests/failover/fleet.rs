@@ -31,16 +31,24 @@ impl Fleet {
     /// Writes in one process, and waits until all have the value in memory.
     #[track_caller]
     pub fn spread(&mut self, writer: usize, key: &str, value: &str) {
-        eventually("a write succeeds", || {
-            self.workers[writer].ask(format!("set {key} {value}")) == "true"
-        });
+        // A failed write is made good by a later removal, so an outage is waited out on another key.
+        for key in ["spare", key] {
+            eventually("a write succeeds", || {
+                self.workers[writer].ask(format!("set {key} {value}")) == "true"
+            });
+        }
         self.expect_everywhere(key, value);
     }
 
     #[track_caller]
     pub fn expect_everywhere(&mut self, key: &str, value: &str) {
         for worker in &mut self.workers {
-            eventually(&format!("{key} is {value}"), || worker.ask(format!("get {key}")) == value);
+            let start = Instant::now();
+            eventually("a value spreads", || {
+                let seen = worker.ask(format!("get {key}"));
+                assert!(start.elapsed() < PATIENCE / 2, "{key} is {seen}, not {value}");
+                seen == value
+            });
         }
     }
 
