@@ -65,7 +65,8 @@ fn a_directory_allows_one_store_per_cache_and_says_how_to_switch() {
 
 fn caches_of_different_names_are_apart(setup: &Setup) {
     // A server refuses a blank name.
-    let shortest = if setup.kind == Kind::ServerWithDirectory { ":" } else { "" };
+    let shortest =
+        if matches!(setup.kind, Kind::Server | Kind::ServerWithDirectory) { ":" } else { "" };
     let names = [shortest, "a", "A", "../a", "a:entry:"];
     let open = |name| setup.wire(Cache::builder(name), None).build().unwrap();
     names.iter().for_each(|name| set(&open(name), "key", name));

@@ -30,6 +30,8 @@ pub enum Kind {
     Everyone,
     /// A real server, with an owner's directory.
     ServerWithDirectory,
+    /// A real server alone, as between hosts.
+    Server,
     /// Nothing is shared.
     Memory,
     /// An owner's directory that carries invalidations and locks, but no values.
@@ -78,6 +80,7 @@ impl Setup {
             Kind::ServerWithDirectory => {
                 builder.directory(&self.directory()).server(&patient_client(&self.store))
             }
+            Kind::Server => builder.server(&patient_client(&self.store)),
             Kind::Memory => builder,
             Kind::MemoryWithDirectory | Kind::MemoryWithEveryone => {
                 builder.directory(&self.directory()).memory_only()
@@ -145,7 +148,7 @@ impl Stage {
         #[cfg(unix)]
         std::fs::set_permissions(&store, std::os::unix::fs::PermissionsExt::from_mode(0o777))
             .unwrap();
-        let server = (kind == Kind::ServerWithDirectory).then(Server::start);
+        let server = matches!(kind, Kind::Server | Kind::ServerWithDirectory).then(Server::start);
         let store = server.as_ref().map_or(store, Server::url);
         Self {
             setup: Setup { kind, root: sandbox.root.clone(), group: None, store },
@@ -176,6 +179,8 @@ macro_rules! per_setup {
             everyone = Everyone,
             #[ignore = "needs a server"]
             server_with_directory = ServerWithDirectory,
+            #[ignore = "needs a server"]
+            server = Server,
         );
     };
     (@all $test:ident) => {
