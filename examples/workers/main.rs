@@ -2,6 +2,8 @@
 //!
 //! This process starts the workers, updates the data, kills a loader, and prints what it counted.
 //! It exits with an error if the cache breaks a promise.
+//!
+//! Given a server's URL, it keeps the values there, under a cache name of its own.
 
 mod source;
 mod worker;
@@ -10,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use hostcache::{Access, Cache, Directory, OnWaitTimeout};
+use hostcache::{Access, Cache, Client, Directory, OnWaitTimeout};
 
 use source::{Product, Source};
 use worker::Worker;
@@ -19,10 +21,20 @@ const WORKERS: usize = 4;
 const PRODUCTS: u64 = 10;
 const UPDATES: u64 = 200;
 
+/// Tells a worker the server's URL, which may hold a password.
+const SERVER_VARIABLE: &str = "WORKERS_SERVER";
+
 /// Every process opens the cache in the same way. There is nothing else to set up.
-fn open_cache(root: &Path) -> hostcache::Result<Cache<Product>> {
+fn open_cache(root: &Path, server: Option<&str>) -> hostcache::Result<Cache<Product>> {
     let directory = Directory::open(root.join("cache"), Access::Owner)?;
-    Cache::builder("products")
+    let builder = match server {
+        None => Cache::builder("products"),
+        Some(url) => {
+            let run = root.file_name().unwrap_or_default().display();
+            Cache::builder(&format!("products{run}")).server(&Client::connect(url)?)
+        }
+    };
+    builder
         .directory(&directory)
         .ttl(Duration::from_secs(300))
         // By default a waiter that runs out of patience loads too, which would pass for recovery.
@@ -33,24 +45,30 @@ fn open_cache(root: &Path) -> hostcache::Result<Cache<Product>> {
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments[..] {
-        [] => coordinate(tempfile::tempdir()?.path()),
+        [] => coordinate(tempfile::tempdir()?.path(), None),
+        [url] if !url.starts_with('-') => {
+            Client::connect(url)?.ping()?;
+            coordinate(tempfile::tempdir()?.path(), Some(url))
+        }
         [flag, root] if flag == "--worker" => {
             let root = Path::new(root);
-            worker::serve(&open_cache(root)?, &Source::open(root)?)
+            let server = std::env::var(SERVER_VARIABLE).ok();
+            worker::serve(&open_cache(root, server.as_deref())?, &Source::open(root)?)
         }
-        _ => anyhow::bail!("usage: workers"),
+        _ => anyhow::bail!("usage: workers [SERVER_URL]"),
     }
 }
 
-fn coordinate(root: &Path) -> Result<()> {
-    let (cache, source) = (open_cache(root)?, Source::open(root)?);
-    let mut workers = (0..WORKERS).map(|_| Worker::start(root)).collect::<Result<Vec<_>>>()?;
+fn coordinate(root: &Path, server: Option<&str>) -> Result<()> {
+    let (cache, source) = (open_cache(root, server)?, Source::open(root)?);
+    let mut workers =
+        (0..WORKERS).map(|_| Worker::start(root, server)).collect::<Result<Vec<_>>>()?;
     println!("{WORKERS} worker processes share {}", root.display());
 
     stampede(&mut workers, &source)?;
     update(&mut workers, &source, &cache)?;
     count_notifications(&mut workers)?;
-    kill_a_loader(&mut workers, &source, Worker::start(root)?)?;
+    kill_a_loader(&mut workers, &source, Worker::start(root, server)?)?;
     println!("every promise held");
     Ok(())
 }

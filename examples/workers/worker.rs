@@ -67,10 +67,12 @@ pub struct Worker {
 
 impl Worker {
     /// Returns once the worker has opened the cache and subscribed.
-    pub fn start(root: &Path) -> Result<Self> {
+    pub fn start(root: &Path, server: Option<&str>) -> Result<Self> {
         let mut process = Command::new(std::env::current_exe()?)
             .arg("--worker")
             .arg(root)
+            .env_remove(crate::SERVER_VARIABLE)
+            .envs(server.map(|url| (crate::SERVER_VARIABLE, url)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;

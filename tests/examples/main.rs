@@ -1,17 +1,24 @@
 //! Runs the examples. Plain `cargo test` builds them; before `cargo test --test examples`, run
 //! `cargo build --examples`.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 use std::process::Command;
 
 /// The lines that an example prints, with runs of spaces closed up. It must succeed.
 fn run(example: &str) -> Vec<String> {
+    run_with(example, &[])
+}
+
+fn run_with(example: &str, arguments: &[&str]) -> Vec<String> {
     let this_test = std::env::current_exe().unwrap();
     let program = this_test
         .ancestors()
         .map(|folder| folder.join(format!("examples/{example}{}", std::env::consts::EXE_SUFFIX)))
         .find(|program| program.is_file())
         .expect("the example is not built: run `cargo build --examples`");
-    let output = Command::new(program).output().unwrap();
+    let output = Command::new(program).args(arguments).output().unwrap();
     let [printed, errors] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{example}: {}\n{printed}{errors}", output.status);
@@ -21,7 +28,16 @@ fn run(example: &str) -> Vec<String> {
 
 #[test]
 fn workers_load_once_stay_fresh_hear_every_update_and_recover() {
-    let lines = run("workers");
+    check_workers(&run("workers"));
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn workers_do_the_same_on_a_server() {
+    check_workers(&run_with("workers", &[&support::server::Server::start().url()]));
+}
+
+fn check_workers(lines: &[String]) {
     assert_eq!(lines.len(), 6, "{lines:#?}");
     assert_eq!(lines[1], "loads: 10 for 10000 requests over 10 products");
     assert_eq!(lines[2], "stale reads: 0 of 800 after 200 updates");
