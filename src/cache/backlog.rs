@@ -106,6 +106,10 @@ impl Backlog {
         state.debts.insert(subject, (debt, moment));
     }
 
+    pub(super) fn owed(&self, subject: &Subject) -> Option<Debt> {
+        lock(&self.state).debts.get(subject).map(|(debt, _)| *debt)
+    }
+
     /// Moves a debt behind the others.
     pub(super) fn postpone(&self, subject: &Subject) {
         let state = &mut *lock(&self.state);

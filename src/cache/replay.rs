@@ -40,11 +40,14 @@ impl<V: Value> Engine<V> {
         let probe = || self.store.read(&[Address::Removals]);
         for (subject, debt) in &debts {
             let (target, began) = (subject.target(), self.store.backlog.now());
-            let paid = match debt {
-                Debt::Both => probe().and_then(|_| self.apply(target, Action::Remove)),
-                Debt::Removal => probe().and_then(|_| self.change(target, Action::Remove)),
+            let is_ready = if *debt == Debt::Announcement { Ok(()) } else { probe().map(drop) };
+            // A later write may have paid it meanwhile, whose value the removal would destroy.
+            let Some(debt) = &self.store.backlog.owed(subject) else { continue };
+            let paid = is_ready.and_then(|()| match debt {
+                Debt::Both => self.apply(target, Action::Remove),
+                Debt::Removal => self.change(target, Action::Remove),
                 Debt::Announcement => self.announce(target, Action::Remove),
-            };
+            });
             match paid {
                 // The store can never have held a key that it refuses.
                 Err(error) if error.kind() != ErrorKind::InvalidInput => {

@@ -112,8 +112,11 @@ impl<V: Value> Engine<V> {
             let expiry = Expiry::between(now, record.life.kept_until);
             let put =
                 Put { value: &record.encode(key), expiry, replaces: Replaces::record(&bytes) };
-            if self.store.swap(address, &put)? {
-                return Ok(());
+            match self.store.swap(address, &put) {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                // A full disk or server may still take a removal.
+                Err(_) => break,
             }
         }
         // What cannot be rewritten is removed, which costs only its use as a fallback.

@@ -55,6 +55,8 @@ impl Drop for Listening {
 impl Channel {
     /// Returns once the server has confirmed the subscription, so nothing after that is missed.
     pub(super) fn listen(self: &Arc<Self>, notifier: Notifier, start: Start) -> Result<Listening> {
+        // Before connecting, or we could be left on a primary that was replaced in between.
+        let failovers = self.client.failovers();
         let connection = match self.connect() {
             Err(error)
                 if start == Start::EvenInOutage
@@ -68,12 +70,8 @@ impl Channel {
         };
         let switch =
             Arc::new(Switch { state: Mutex::new(State::Running(None)), stopped: Condvar::new() });
-        let listener = Listener {
-            failovers: self.client.failovers(),
-            channel: self.clone(),
-            notifier,
-            switch: switch.clone(),
-        };
+        let listener =
+            Listener { failovers, channel: self.clone(), notifier, switch: switch.clone() };
         spawn("pubsub", move || listener.run(connection))?;
         Ok(Listening(switch))
     }
@@ -115,13 +113,14 @@ impl Listener {
             if !self.pause(backoff.pause()) {
                 return;
             }
+            self.channel.client.survey_if_due();
+            self.failovers = self.channel.client.failovers();
             connection = self
                 .channel
                 .connect()
                 .inspect_err(|error| log::debug!("cannot subscribe again: {error}"))
                 .ok();
             if connection.is_some() {
-                self.failovers = self.channel.client.failovers();
                 self.notifier.resume();
             }
         }
