@@ -1,0 +1,136 @@
+//! Costs against the number of entries, their size, the number of processes, and a full disk limit.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hostcache::{Cache, CacheBuilder, Directory, Expiry, FileStore, RawBytes, Store};
+use rand::RngExt;
+
+use crate::support::*;
+
+type Bytes = Arc<[u8]>;
+
+fn builder(directory: &Directory) -> CacheBuilder<Bytes> {
+    Cache::with_codec("bench", RawBytes).directory(directory).ttl(HOUR).max_disk_bytes(8 << 30)
+}
+
+/// A filled cache, and random keys of it.
+struct Filled {
+    cache: Cache<Bytes>,
+    /// The same cache, through a handle that never trusts its memory.
+    forgetful: Cache<Bytes>,
+    keys: Vec<String>,
+    value: Bytes,
+    scratch: Scratch,
+}
+
+impl Filled {
+    fn new(entries: usize, value_bytes: usize) -> Self {
+        let (scratch, value) = (Scratch::new(), Bytes::from(vec![7; value_bytes]));
+        let cache = builder(&scratch.directory).capacity(entries as u64).build().unwrap();
+        let forgetful =
+            builder(&scratch.directory).memory_ttl(Duration::ZERO).capacity(100).build().unwrap();
+        (0..entries).for_each(|number| {
+            drop(cache.get_or_load(&key(number), || Ok::<_, Infallible>(value.clone())).unwrap())
+        });
+        let mut random = seeded(1);
+        let keys = (0..200_000).map(|_| key(random.random_range(0..entries))).collect();
+        Self { cache, forgetful, keys, value, scratch }
+    }
+}
+
+/// Races three set-ups at hits, reads from the directory, and overwrites, in that order.
+fn compare(what: &str, names: [&str; 3], filled: &[Filled; 3], counts: [usize; 3]) {
+    let each = |work: &str, unit: &str, measure: &dyn Fn(&Filled, usize, usize) -> f64| {
+        let [mut a, mut b, mut c] = [0, 1, 2].map(|index| {
+            let mut round = 0;
+            move || {
+                round += 1;
+                measure(&filled[index], counts[index], round * counts[index])
+            }
+        });
+        race(
+            &format!("{work}, by {what}"),
+            unit,
+            9,
+            &mut [(names[0], &mut a), (names[1], &mut b), (names[2], &mut c)],
+        );
+    };
+    each("Hit in memory", "ns", &|it, _, _| {
+        nanos_each(it.keys.len(), |index| it.cache.get(&it.keys[index]).unwrap().unwrap())
+    });
+    each("Read from the directory", "us", &|it, count, first| {
+        micros_each(count, |index| it.forgetful.get(&it.keys[first + index]).unwrap().unwrap())
+    });
+    each("Overwrite", "us", &|it, count, first| {
+        micros_each(count, |index| it.cache.set(&it.keys[first + index], it.value.clone()).unwrap())
+    });
+}
+
+pub fn entries() {
+    let filled = [10_000, 100_000, 1_000_000].map(|entries| Filled::new(entries, 100));
+    compare("entries", ["10,000", "100,000", "1,000,000"], &filled, [5000; 3]);
+}
+
+pub fn sizes() {
+    let filled = [100, 1 << 10, 1 << 20].map(|bytes| Filled::new(100, bytes));
+    compare("size", ["100 B", "1 KiB", "1 MiB"], &filled, [5000, 5000, 100]);
+}
+
+pub fn processes() {
+    let filled = Filled::new(10_000, 100);
+    let [mut a, mut b, mut c] = [2, 16, 64].map(|count| {
+        let mut workers: Vec<_> = (0..count)
+            .map(|seed| Process::playing("worker", &[filled.scratch.path(), &seed.to_string()]))
+            .collect();
+        move || {
+            let start = Instant::now();
+            workers.iter_mut().for_each(|worker| worker.say(1_280_000 / count));
+            workers.iter_mut().for_each(|worker| drop(worker.hear()));
+            start.elapsed().as_nanos() as f64 / 1_280_000.0
+        }
+    });
+    race(
+        "Time per operation of all together (Zipf, 1 % writes), by processes",
+        "ns",
+        5,
+        &mut [("2", &mut a), ("16", &mut b), ("64", &mut c)],
+    );
+}
+
+pub fn worker(arguments: &[String]) {
+    let (cache, keys) = (builder(&open(&arguments[0])).build().unwrap(), keys(10_000));
+    let draws = zipf(keys.len(), 1.0, 100_003, arguments[1].parse().unwrap());
+    let (mut draws, value) = (draws.iter().cycle().enumerate(), Bytes::from(vec![7; 100]));
+    for count in orders() {
+        for (turn, draw) in draws.by_ref().take(count.parse().unwrap()) {
+            if turn % 100 == 0 {
+                cache.set(&keys[*draw], value.clone()).unwrap();
+            } else {
+                cache.get(&keys[*draw]).unwrap().unwrap();
+            }
+        }
+        println!("done");
+    }
+}
+
+pub fn eviction() {
+    println!("Writing a new 1 KiB entry with the disk limit reached");
+    for entries in [10_000, 100_000] {
+        let scratch = Scratch::new();
+        let store = FileStore::builder(&scratch.directory, "bench")
+            .max_bytes(entries as u64 * 4096)
+            .build()
+            .unwrap();
+        let write = |number| {
+            micros_each(1, |_| store.set(&key(number), &[7; 1024], Expiry::after(HOUR)).unwrap())
+        };
+        let mut times: Vec<_> = (0..entries + 50_000).map(write).collect();
+        let [median, p99, most] =
+            [0.5, 0.99, 1.0].map(|share| quantile(&mut times[entries..], share));
+        println!(
+            "  {entries:>7} entries: median {median:.0} us, p99 {p99:.0} us, maximum {most:.0} us"
+        );
+    }
+}

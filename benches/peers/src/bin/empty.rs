@@ -1,0 +1,3 @@
+//! The least that a Rust process costs.
+
+fn main() {}

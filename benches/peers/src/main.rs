@@ -1,0 +1,24 @@
+//! hostcache side by side with its peers. `scripts/bench-peers NAME` runs one benchmark.
+
+#[path = "../../support/mod.rs"]
+mod support;
+
+mod chart;
+mod end_to_end;
+mod memory;
+mod parts;
+
+fn main() {
+    support::run(
+        &[
+            ("hits", memory::hits),
+            ("ratios", memory::ratios),
+            ("stores", parts::stores),
+            ("locks", parts::locks),
+            ("delivery", parts::delivery),
+            ("start", parts::start),
+            ("service", end_to_end::service),
+        ],
+        &[("subscriber", parts::subscriber), ("worker", end_to_end::worker)],
+    );
+}

@@ -1,0 +1,118 @@
+//! Hits in memory, and how often there are any.
+
+use std::convert::Infallible;
+
+use hostcache::Cache;
+
+use crate::support::*;
+
+const ENTRIES: usize = 10_000;
+
+pub fn hits() {
+    let (scratch, keys) = (Scratch::new(), keys(ENTRIES));
+    // Twice the room, because the sharded peers would otherwise evict some keys.
+    let room = 2 * ENTRIES;
+    let ours = Cache::<u64>::builder("bench")
+        .directory(&scratch.directory)
+        .ttl(HOUR)
+        .capacity(room as u64)
+        .build()
+        .unwrap();
+    let moka = moka::sync::Cache::<String, u64>::builder()
+        .max_capacity(room as u64)
+        .time_to_live(HOUR)
+        .build();
+    let amalgam = amalgam::BlockingCache::<u64>::new().unwrap();
+    let quick = quick_cache::sync::Cache::<String, u64>::new(room);
+    for key in &keys {
+        ours.set(key, 1).unwrap();
+        moka.insert(key.clone(), 1);
+        amalgam.set(key, 1).options(|options| options.with_duration(HOUR)).execute().unwrap();
+        quick.insert(key.clone(), 1);
+    }
+    let names = [
+        "hostcache, in a directory",
+        "moka, with a TTL",
+        "amalgam-cache, blocking",
+        "quick_cache, no expiry",
+    ];
+    let compare = |(work, threads, distinct): (&str, usize, usize)| {
+        // In an order that is not the order of insertion.
+        let order: Vec<_> =
+            (0..16_384).map(|index| keys[index * 7919 % distinct].as_str()).collect();
+        let key = |index: usize| order[index % 16_384];
+        let medians = race(
+            &format!("Hit: {work}"),
+            "ns",
+            15,
+            &mut [
+                (names[0], &mut || {
+                    nanos_each_on(threads, 1_000_000, |index| {
+                        ours.get(key(index)).unwrap().unwrap()
+                    })
+                }),
+                (names[1], &mut || {
+                    nanos_each_on(threads, 200_000, |index| moka.get(key(index)).unwrap())
+                }),
+                (names[2], &mut || {
+                    nanos_each_on(threads, 500_000, |index| {
+                        amalgam.try_get(key(index)).execute().unwrap().unwrap()
+                    })
+                }),
+                (names[3], &mut || {
+                    nanos_each_on(threads, 1_000_000, |index| quick.get(key(index)).unwrap())
+                }),
+            ],
+        );
+        (work.to_owned(), medians)
+    };
+    let groups = [
+        ("10,000 keys, 1 thread", 1, ENTRIES),
+        ("10,000 keys, 2 threads", 2, ENTRIES),
+        ("one hot key, 2 threads", 2, 1),
+    ]
+    .map(compare);
+    crate::chart::draw("Nanoseconds per hit (lower is better)", &names, &groups);
+}
+
+pub fn ratios() {
+    const READS: usize = 1_000_000;
+    let popular = || zipf(10 * ENTRIES, 0.9, READS, 1);
+    // A third of the time goes to runs of keys that never come back.
+    let scan = |(turn, draw): (usize, usize)| {
+        if turn % 60_000 < 20_000 { 10 * ENTRIES + turn } else { draw }
+    };
+    let shift = |(turn, draw): (usize, usize)| draw + turn / 200_000 * 10 * ENTRIES;
+    let workloads: [(&str, Vec<usize>); 7] = [
+        ("Zipf 0.7", zipf(10 * ENTRIES, 0.7, READS, 1)),
+        ("Zipf 0.9", popular()),
+        ("Zipf 1.1", zipf(100 * ENTRIES, 1.1, READS, 1)),
+        ("Zipf 0.9 with scans", popular().into_iter().enumerate().map(scan).collect()),
+        ("Zipf 0.9, keys change 4 times", popular().into_iter().enumerate().map(shift).collect()),
+        ("loop of 1.2x capacity", (0..READS).map(|turn| turn % (ENTRIES * 6 / 5)).collect()),
+        ("loop of 3x capacity", (0..READS).map(|turn| turn % (ENTRIES * 3)).collect()),
+    ];
+    println!(
+        "{:<34}{:>10}{:>10}{:>12}",
+        "Hit ratio, % (10,000 entries)", "hostcache", "moka", "quick_cache"
+    );
+    for (name, draws) in workloads {
+        let ratio = |read: &dyn Fn(String, &mut dyn FnMut())| {
+            let mut misses = 0;
+            draws.iter().for_each(|draw| read(key(*draw), &mut || misses += 1));
+            100.0 - 100.0 * f64::from(misses) / READS as f64
+        };
+        let ours =
+            Cache::<()>::builder("bench").ttl(HOUR).capacity(ENTRIES as u64).build().unwrap();
+        let moka = moka::sync::Cache::<String, ()>::new(ENTRIES as u64);
+        let quick = quick_cache::sync::Cache::<String, ()>::new(ENTRIES);
+        let fallible = |miss: &mut dyn FnMut()| {
+            miss();
+            Ok::<_, Infallible>(())
+        };
+        let ours = ratio(&|key, miss| ours.get_or_load(&key, || fallible(miss)).unwrap());
+        let moka = ratio(&|key, miss| moka.get_with(key, miss));
+        let quick = ratio(&|key, miss| quick.get_or_insert_with(&key, || fallible(miss)).unwrap());
+        println!("  {name:<32}{ours:>10.1}{moka:>10.1}{quick:>12.1}");
+    }
+}
