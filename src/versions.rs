@@ -51,6 +51,13 @@ impl fmt::Display for Stamp {
     }
 }
 
+impl Stamp {
+    /// A form for stamps that are checked together with a whole one, which covers `ALL`.
+    pub(crate) fn short(self) -> u32 {
+        self.0 as u32
+    }
+}
+
 /// Says whether a mapped table is still the one that other processes find.
 pub(crate) type Liveness = Arc<dyn Fn() -> bool + Send + Sync>;
 

@@ -72,7 +72,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         key: &str,
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
     ) -> Result<Answer<V>, LoadError<E>> {
-        match self.engine.local.hit(key, |life, now| !life.is_refresh_due(now)) {
+        match self.engine.hit(key, |life, now| !life.is_refresh_due(now)) {
             Some(value) => Ok(Answer::Fresh(value)),
             None => self.load_detached(key, loader),
         }

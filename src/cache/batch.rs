@@ -83,7 +83,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         let keys = keys.iter().map(AsRef::as_ref);
         keys.clone().try_for_each(check_key)?;
         let mut values: Vec<_> =
-            keys.clone().map(|key| self.engine.local.hit(key, |_, _| true)).collect();
+            keys.clone().map(|key| self.engine.hit(key, |_, _| true)).collect();
         let mut missing: Vec<_> =
             keys.zip(0..).filter(|(_, place): &(_, usize)| values[*place].is_none()).collect();
         if missing.is_empty() {

@@ -24,20 +24,20 @@ pub trait Codec<V>: Send + Sync {
     fn decode(&self, bytes: &[u8]) -> Result<V>;
 }
 
-/// Stores bytes as they are.
+/// Stores bytes as they are, for values such as `Vec<u8>` and `Arc<[u8]>`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RawBytes;
 
 impl<V> Codec<V> for RawBytes
 where
-    V: AsRef<[u8]> + From<Vec<u8>>,
+    V: AsRef<[u8]> + for<'a> From<&'a [u8]>,
 {
     fn encode(&self, value: &V) -> Result<Vec<u8>> {
         Ok(value.as_ref().to_vec())
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<V> {
-        Ok(bytes.to_vec().into())
+        Ok(bytes.into())
     }
 }
 

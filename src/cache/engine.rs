@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use super::breaker::Breaker;
 use super::codec::{Codec, codec_error};
 use super::guarded::Guarded;
+use super::life::Life;
 use super::local::Local;
 use super::markers::Markers;
 use super::replay::work_off;
@@ -69,6 +70,22 @@ impl<V: Value> Engine<V> {
         Markers(&self.store)
     }
 
+    /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
+    #[inline]
+    pub(super) fn hit(
+        &self,
+        key: &str,
+        accept: impl FnOnce(&Life, Timestamp) -> bool,
+    ) -> Option<V> {
+        let mut now = self.local.clock.at_latest();
+        if self.local.needs_upkeep(now) {
+            self.upkeep();
+            now = self.local.clock.at_latest();
+        }
+        self.local.hit(key, now, accept)
+    }
+
+    #[inline(never)]
     pub(super) fn upkeep(&self) {
         self.local.upkeep(|| {
             work_off(&self.store.backlog, &self.this);

@@ -36,7 +36,7 @@ struct Replica<V> {
     /// From then on, the store must be asked again.
     trusted_until: Timestamp,
     stamp: Stamp,
-    tags_stamp: Stamp,
+    tags_stamp: u32,
     counter: Counter,
 }
 
@@ -110,17 +110,14 @@ impl<V: Clone + Send + Sync> Local<V> {
         }
     }
 
-    /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
+    /// A fresh, trusted value. Upkeep must not be due.
     #[inline]
     pub(super) fn hit(
         &self,
         key: &str,
+        now: Timestamp,
         accept: impl FnOnce(&Life, Timestamp) -> bool,
     ) -> Option<V> {
-        let now = self.clock.at_latest();
-        if self.needs_upkeep(now) {
-            return None;
-        }
         let value = self.memory.get(key, |copy| {
             let Cached { value, life } = &copy.cached;
             let is_hit = life.is_fresh(now)
@@ -137,7 +134,7 @@ impl<V: Clone + Send + Sync> Local<V> {
         if self.versions.stamp(copy.counter) != copy.stamp {
             None
         } else if !copy.cached.life.details().tags.is_empty()
-            && self.versions.stamp(Counter::TAGS) != copy.tags_stamp
+            && self.versions.stamp(Counter::TAGS).short() != copy.tags_stamp
         {
             Some(Trust::TagsChanged)
         } else if now < copy.trusted_until {
@@ -260,7 +257,7 @@ impl<V: Clone + Send + Sync> Local<V> {
                 cached,
                 trusted_until,
                 stamp,
-                tags_stamp: watch.tags_stamp,
+                tags_stamp: watch.tags_stamp.short(),
                 counter: watch.counter,
             },
             weight,
@@ -303,7 +300,7 @@ impl<V: Clone + Send + Sync> Local<V> {
     }
 
     #[inline]
-    fn needs_upkeep(&self, now: Timestamp) -> bool {
+    pub(super) fn needs_upkeep(&self, now: Timestamp) -> bool {
         // The subtraction wraps, so a clock that went back asks for upkeep too.
         now.0.wrapping_sub(self.upkept_at.load(Ordering::Acquire)) >= UPKEEP_MILLIS
             || self.upkept_forks.load(Ordering::Acquire) != sys::forks()

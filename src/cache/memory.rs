@@ -5,13 +5,12 @@
 //! those, a clock hand finds the least used.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
 
-use foldhash::fast::RandomState;
 use papaya::{Guard, HashMap, LocalGuard};
 
+use super::names::{BySeat, ByText, Name, Prehashed, hash_of};
 use crate::process::lock;
 
 /// Reads beyond this many are not counted, so a hot key's readers write nothing.
@@ -20,19 +19,17 @@ const MAX_USES: u8 = 3;
 /// The window holds one in this many keys.
 const WINDOW_SHARE: usize = 50;
 
+/// How far a returning ghost moves the hand in search of a seat. Not further, because in a loop
+/// every key returns, and swapping them all would hit none.
+const GHOST_LOOKS: usize = 3;
+
 /// How many keys each insertion checks for being dead.
 const REAPED_PER_INSERT: usize = 2;
 
 /// Values this heavy are freed as soon as their readers are done, not in batches.
 const HEAVY: u32 = 16 << 10;
 
-struct Item<T> {
-    value: T,
-    seat: u32,
-    uses: AtomicU8,
-}
-
-type Map<T> = HashMap<Arc<str>, Item<T>, RandomState>;
+type Map<T> = HashMap<Name, T, Prehashed>;
 
 pub(super) struct Memory<T> {
     map: Map<T>,
@@ -41,7 +38,7 @@ pub(super) struct Memory<T> {
 }
 
 struct Resident {
-    key: Arc<str>,
+    hash: u64,
     weight: u32,
     standing: Standing,
 }
@@ -61,7 +58,6 @@ struct Seating {
     window: VecDeque<u32>,
     /// Hashes of keys that left the window unread. Later ones overwrite earlier ones.
     ghosts: Vec<u16>,
-    hasher: RandomState,
     hand: usize,
     reaper: usize,
 }
@@ -69,17 +65,17 @@ struct Seating {
 impl<T: Send + Sync> Memory<T> {
     pub(super) fn new(capacity: u64) -> Self {
         let seating = Mutex::new(Seating { capacity, ..Seating::default() });
-        Self { map: HashMap::with_hasher(RandomState::default()), seating }
+        Self { map: HashMap::default(), seating }
     }
 
     #[inline]
     pub(super) fn get<R>(&self, key: &str, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
         let guard = self.map.guard();
-        let item = self.map.get(key, &guard)?;
-        let found = read(&item.value)?;
-        let uses = item.uses.load(Relaxed);
+        let (name, value) = self.map.get_key_value(&ByText(key), &guard)?;
+        let found = read(value)?;
+        let uses = name.uses.load(Relaxed);
         if uses < MAX_USES {
-            item.uses.store(uses + 1, Relaxed);
+            name.uses.store(uses + 1, Relaxed);
         }
         Some(found)
     }
@@ -95,7 +91,7 @@ impl<T: Send + Sync> Memory<T> {
         value: T,
         weight: u32,
         is_dead: impl Fn(&T) -> bool,
-    ) -> Vec<Arc<str>> {
+    ) -> Vec<Box<str>> {
         let mut editor = self.edit();
         if u64::from(weight) > editor.seating.capacity {
             editor.remove(key);
@@ -115,7 +111,7 @@ impl<T: Send + Sync> Memory<T> {
     /// Changes the value of a key that is present, and keeps its weight.
     pub(super) fn replace(&self, key: &str, value: T) {
         let mut editor = self.edit();
-        let seat = self.map.get(key, &editor.guard).map(|item| item.seat as usize);
+        let seat = editor.name(key).map(|name| name.seat as usize);
         if let Some(weight) =
             seat.and_then(|seat| Some(editor.seating.seats[seat].as_ref()?.weight))
         {
@@ -124,7 +120,7 @@ impl<T: Send + Sync> Memory<T> {
     }
 
     pub(super) fn remove(&self, key: &str) {
-        if self.map.pin().contains_key(key) {
+        if self.map.pin().contains_key(&ByText(key)) {
             self.edit().remove(key);
         }
     }
@@ -142,9 +138,9 @@ impl<T: Send + Sync> Memory<T> {
 struct Editor<'a, T> {
     map: &'a Map<T>,
     // Declared first, so that the lock is released before `guard` frees any values.
-    seating: std::sync::MutexGuard<'a, Seating>,
+    seating: MutexGuard<'a, Seating>,
     guard: LocalGuard<'a>,
-    evicted: Vec<Arc<str>>,
+    evicted: Vec<Box<str>>,
 }
 
 impl<T> Editor<'_, T> {
@@ -156,38 +152,48 @@ impl<T> Editor<'_, T> {
         self.seating.seats.len() - self.seating.free.len()
     }
 
-    fn item(&self, seat: usize) -> Option<&Item<T>> {
-        self.map.get(&*self.seating.seats[seat].as_ref()?.key, &self.guard)
+    fn name(&self, key: &str) -> Option<&Name> {
+        Some(self.map.get_key_value(&ByText(key), &self.guard)?.0)
+    }
+
+    fn item(&self, seat: usize) -> Option<(&Name, &T)> {
+        let hash = self.seating.seats[seat].as_ref()?.hash;
+        self.map.get_key_value(&BySeat { hash, seat }, &self.guard)
     }
 
     fn put(&mut self, key: &str, value: T, weight: u32) -> usize {
-        let old = self.map.get(key, &self.guard).map(|old| (old.seat, old.uses.load(Relaxed)));
+        let old = self.name(key).map(|old| (old.seat, old.uses.load(Relaxed)));
         let seating = &mut *self.seating;
         let (seat, uses) = old.unwrap_or_else(|| {
             let seat = seating.free.pop().unwrap_or_else(|| {
+                // In small steps, since doubling would leave up to half unused.
+                if seating.seats.len() == seating.seats.capacity() {
+                    seating.seats.reserve_exact(seating.seats.len() / 8 + 16);
+                }
                 seating.seats.push(None);
                 seating.seats.len() as u32 - 1
             });
             seating.window.push_back(seat);
             (seat, 0)
         });
-        let newcomer = || Resident { key: key.into(), weight: 0, standing: Standing::New };
+        let newcomer = || Resident { hash: hash_of(key), weight: 0, standing: Standing::New };
         let resident = seating.seats[seat as usize].get_or_insert_with(newcomer);
         let old_weight = std::mem::replace(&mut resident.weight, weight);
         seating.weight = seating.weight - u64::from(old_weight) + u64::from(weight);
-        self.map.insert(resident.key.clone(), Item { value, seat, uses: uses.into() }, &self.guard);
+        self.map.insert(Name { text: key.into(), seat, uses: uses.into() }, value, &self.guard);
         self.free_if_heavy(old_weight);
         seat as usize
     }
 
     fn remove(&mut self, key: &str) {
-        if let Some(seat) = self.map.get(key, &self.guard).map(|item| item.seat) {
+        if let Some(seat) = self.name(key).map(|name| name.seat) {
             self.vacate(seat as usize);
         }
     }
 
     fn evict(&mut self, seat: usize) {
-        self.evicted.extend(self.seating.seats[seat].as_ref().map(|resident| resident.key.clone()));
+        let key = self.item(seat).map(|(name, _)| name.text.clone());
+        self.evicted.extend(key);
         self.vacate(seat);
     }
 
@@ -196,7 +202,7 @@ impl<T> Editor<'_, T> {
         if let Some(resident) = self.seating.seats[seat].take() {
             self.seating.weight -= u64::from(resident.weight);
             self.seating.free.push(seat as u32);
-            self.map.remove(&*resident.key, &self.guard);
+            self.map.remove(&BySeat { hash: resident.hash, seat }, &self.guard);
             self.free_if_heavy(resident.weight);
         }
     }
@@ -211,7 +217,7 @@ impl<T> Editor<'_, T> {
         for _ in 0..REAPED_PER_INSERT.min(self.len()) {
             let seat = (self.seating.reaper + 1) % self.seating.seats.len();
             self.seating.reaper = seat;
-            if self.item(seat).is_some_and(|item| is_dead(&item.value)) {
+            if self.item(seat).is_some_and(|(_, value)| is_dead(value)) {
                 self.vacate(seat);
             }
         }
@@ -228,11 +234,10 @@ impl<T> Editor<'_, T> {
             if !is_new || self.seating.window.back() == Some(&(seat as u32)) {
                 continue;
             }
-            let was_read = self.item(seat).is_some_and(|item| item.uses.load(Relaxed) > 0);
+            let was_read = self.item(seat).is_some_and(|(name, _)| name.uses.load(Relaxed) > 0);
             if self.is_over_capacity() && !was_read && seat != newest {
-                // A returning ghost gets one look at the hand, and no more: in a loop every key
-                // returns, and swapping them all would hit none.
-                let victim = if self.haunt(seat) { self.advance_hand(newest) } else { None };
+                let looks = if self.haunt(seat) { GHOST_LOOKS } else { 0 };
+                let victim = (0..looks).find_map(|_| self.advance_hand(newest));
                 self.evict(victim.unwrap_or(seat));
             }
             if let Some(resident) = &mut self.seating.seats[seat] {
@@ -248,8 +253,7 @@ impl<T> Editor<'_, T> {
         if seating.ghosts.len() <= wanted / 2 {
             seating.ghosts = vec![0; wanted];
         }
-        let hash =
-            seating.hasher.hash_one(seating.seats[seat].as_ref().map(|resident| &resident.key));
+        let hash = seating.seats[seat].as_ref().map_or(0, |resident| resident.hash);
         let (place, mark) = (hash as usize % seating.ghosts.len(), (hash >> 48) as u16 | 1);
         std::mem::replace(&mut seating.ghosts[place], mark) == mark
     }
@@ -258,11 +262,11 @@ impl<T> Editor<'_, T> {
     fn advance_hand(&mut self, spared: usize) -> Option<usize> {
         let seat = (self.seating.hand + 1) % self.seating.seats.len();
         self.seating.hand = seat;
-        let item = self.item(seat).filter(|_| seat != spared)?;
-        match item.uses.load(Relaxed) {
+        let (name, _) = self.item(seat).filter(|_| seat != spared)?;
+        match name.uses.load(Relaxed) {
             0 => Some(seat),
             uses => {
-                item.uses.store(uses - 1, Relaxed);
+                name.uses.store(uses - 1, Relaxed);
                 None
             }
         }
@@ -303,12 +307,12 @@ mod tests {
                     1 => prop_assert!(memory.get(&key, |it| Some(*it)).is_none_or(|it| Some(&it) == model.get(&key))),
                     _ => {
                         memory.insert(&key, (number, weight), weight, |_| false);
-                        let is_kept = memory.map.pin().contains_key(&*key);
+                        let is_kept = memory.map.pin().contains_key(&ByText(&key));
                         prop_assert_eq!(is_kept, u64::from(weight) <= capacity);
                         model.insert(key, (number, weight));
                     }
                 }
-                let weight: u64 = memory.map.pin().values().map(|item| u64::from(item.value.1)).sum();
+                let weight: u64 = memory.map.pin().values().map(|item| u64::from(item.1)).sum();
                 prop_assert!(weight <= capacity);
                 prop_assert_eq!(weight, lock(&memory.seating).weight);
             }

@@ -17,6 +17,7 @@ mod load;
 mod local;
 pub(crate) mod markers;
 mod memory;
+mod names;
 mod options;
 mod plain;
 mod read;
@@ -135,7 +136,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// Fails if the key is past the limit.
     #[inline]
     pub fn get(&self, key: &str) -> Result<Option<V>> {
-        match self.engine.local.hit(key, |_, _| true) {
+        match self.engine.hit(key, |_, _| true) {
             Some(value) => Ok(Some(value)),
             None => Ok(self.read_one(key, |life| life.fresh_until)?.map(Answer::into_value)),
         }
@@ -201,7 +202,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         key: &str,
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
     ) -> Result<Answer<V>, LoadError<E>> {
-        match self.engine.local.hit(key, |_, _| true) {
+        match self.engine.hit(key, |_, _| true) {
             Some(value) => Ok(Answer::Fresh(value)),
             None => self.load_one(key, loader),
         }

@@ -11,13 +11,17 @@ use crate::{Error, Result};
 
 const EVENT_CAPACITY: usize = 1024;
 
+#[cfg(feature = "metrics")]
+const L1_HITS: usize = NAMES.len() - 2;
+const DROPPED_EVENTS: usize = NAMES.len() - 1;
+
 /// Declares each kind of event once, with its count in [`Stats`].
 macro_rules! events {
     ($($(#[$doc:meta])+ $kind:ident => $field:ident,)+) => {
         /// What a cache has done in this process since it was built.
         ///
         /// With the `metrics` feature, each count is also the counter `hostcache_{field}_total`,
-        /// with the label `cache`.
+        /// with the label `cache`. Install the recorder before you build the cache.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Stats {
@@ -37,7 +41,8 @@ macro_rules! events {
             $($(#[$doc])+ $kind,)+
         }
 
-        const METRICS: &[&str] = &[$(concat!("hostcache_", stringify!($field), "_total")),+];
+        /// The name of each kind's count, and then of the two counts that have no event.
+        const NAMES: &[&str] = &[$(stringify!($field),)+ "l1_hits", "dropped_events"];
 
         impl Observer {
             pub(super) fn stats(&self, l1_entries: u64) -> Stats {
@@ -45,7 +50,7 @@ macro_rules! events {
                 Stats {
                     l1_entries,
                     l1_hits: self.hits(),
-                    dropped_events: self.dropped_events.load(Relaxed),
+                    dropped_events: self.counts[DROPPED_EVENTS].load(Relaxed),
                     $($field: self.counts[EventKind::$kind as usize].load(Relaxed),)+
                 }
             }
@@ -139,9 +144,9 @@ struct ThreadHits(AtomicU64);
 pub(super) struct Observer {
     pub(super) cache: String,
     hits: ThreadLocal<ThreadHits>,
-    exported_hits: AtomicU64,
-    counts: [AtomicU64; METRICS.len()],
-    dropped_events: AtomicU64,
+    counts: [AtomicU64; NAMES.len()],
+    #[cfg(feature = "metrics")]
+    metrics: [metrics::Counter; NAMES.len()],
     has_listeners: AtomicBool,
     listeners: Mutex<Vec<Sender<Event>>>,
 }
@@ -151,9 +156,11 @@ impl Observer {
         Self {
             cache: cache.to_owned(),
             hits: ThreadLocal::new(),
-            exported_hits: AtomicU64::new(0),
             counts: std::array::from_fn(|_| AtomicU64::new(0)),
-            dropped_events: AtomicU64::new(0),
+            #[cfg(feature = "metrics")]
+            metrics: std::array::from_fn(
+                |index| metrics::counter!(format!("hostcache_{}_total", NAMES[index]), "cache" => cache.to_owned()),
+            ),
             has_listeners: AtomicBool::new(false),
             listeners: Mutex::default(),
         }
@@ -171,19 +178,18 @@ impl Observer {
 
     /// Hits reach the metrics in batches, off the hit path.
     pub(super) fn export_hits(&self) {
-        if cfg!(feature = "metrics") {
+        #[cfg(feature = "metrics")]
+        {
             let hits = self.hits();
-            self.export(
-                "hostcache_l1_hits_total",
-                hits.saturating_sub(self.exported_hits.fetch_max(hits, Relaxed)),
-            );
+            let exported = self.counts[L1_HITS].fetch_max(hits, Relaxed);
+            self.metrics[L1_HITS].increment(hits.saturating_sub(exported));
         }
     }
 
-    #[cfg_attr(not(feature = "metrics"), allow(unused_variables, clippy::unused_self))]
-    fn export(&self, metric: &'static str, amount: u64) {
+    fn count(&self, index: usize) {
+        self.counts[index].fetch_add(1, Relaxed);
         #[cfg(feature = "metrics")]
-        metrics::counter!(metric, "cache" => self.cache.clone()).increment(amount);
+        self.metrics[index].increment(1);
     }
 
     pub(super) fn listen(&self) -> Receiver<Event> {
@@ -194,8 +200,7 @@ impl Observer {
     }
 
     pub(super) fn record(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
-        self.counts[kind as usize].fetch_add(1, Relaxed);
-        self.export(METRICS[kind as usize], 1);
+        self.count(kind as usize);
         if !self.has_listeners.load(Relaxed) {
             return;
         }
@@ -203,8 +208,7 @@ impl Observer {
         lock(&self.listeners).retain(|listener| match listener.try_send(event.clone()) {
             Ok(()) => true,
             Err(TrySendError::Full(_)) => {
-                self.dropped_events.fetch_add(1, Relaxed);
-                self.export("hostcache_dropped_events_total", 1);
+                self.count(DROPPED_EVENTS);
                 true
             }
             Err(TrySendError::Disconnected(_)) => false,
