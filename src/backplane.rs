@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::process::{Origin, lock};
-use crate::{Action, Message, Result, Target};
+use crate::{Action, Message, Result, Target, sys};
 
 /// How many notifications a subscription queues before it reports a gap instead.
 const QUEUE_CAPACITY: usize = 8192;
@@ -174,6 +174,8 @@ enum Sink {
 impl Notifier {
     /// Delivers `notification` without waiting for the consumer.
     pub fn send(&self, notification: Notification) {
+        let _no_fork = sys::hold_off_forks();
+
         match &mut *lock(&self.0) {
             Sink::Queue(queue) => queue.push(notification),
             Sink::Listener(listener) => listener.notify(notification),
@@ -182,6 +184,8 @@ impl Notifier {
 
     /// Delivers a message from a program that does not share this crate's stored values.
     pub(crate) fn send_foreign(&self, message: Message) {
+        let _no_fork = sys::hold_off_forks();
+
         if let Sink::Listener(listener) = &*lock(&self.0) {
             listener.outdate_stored(message.target());
         }
@@ -200,6 +204,8 @@ impl Notifier {
     }
 
     fn change_link(&self, link: Link) {
+        let _no_fork = sys::hold_off_forks();
+
         match &mut *lock(&self.0) {
             Sink::Queue(queue) => {
                 queue.link = link;

@@ -36,6 +36,7 @@ impl<T> PerProcess<T> {
     }
 
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let _no_fork = sys::hold_off_forks();
         let mut slot = lock(&self.0);
         if let Some((_, value)) = slot.as_ref().filter(|(origin, _)| origin.is_here()) {
             return value.clone();

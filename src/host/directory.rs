@@ -15,6 +15,9 @@ const LAYOUT_PREFIX: &str = "hostcache directory ";
 const LAYOUT_VERSION: u32 = 1;
 
 /// Who may use a [`Directory`].
+///
+/// On Windows, the directory gets an inherited access list in place of modes: full control for its
+/// creator, and the Modify right for the group, or for Authenticated Users.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
@@ -56,8 +59,9 @@ struct Root {
 impl Directory {
     /// Opens this user's private directory for the application `name`.
     ///
-    /// It is `.cache/hostcache/{name}` in the account's home on Linux, and
-    /// `Library/Caches/hostcache/{name}` on macOS. No environment variable moves it, so a shell,
+    /// It is `.cache/hostcache/{name}` in the account's home on Linux,
+    /// `Library/Caches/hostcache/{name}` on macOS and `AppData\Local\hostcache\{name}` on Windows.
+    /// No environment variable moves it, so a shell,
     /// cron and a service all reach the same place.
     ///
     /// # Errors
@@ -71,7 +75,8 @@ impl Directory {
     }
 
     /// Opens the directory that every user shares for the application `name`, with
-    /// [`Access::Everyone`]. It is `/var/tmp/hostcache-{name}`, whatever `TMPDIR` says.
+    /// [`Access::Everyone`]. It is `/var/tmp/hostcache-{name}`, whatever `TMPDIR` says, and
+    /// `ProgramData\hostcache-{name}` on Windows.
     ///
     /// A service with a private temp directory (systemd's `PrivateTmp=` or `DynamicUser=`) sees
     /// another `/var/tmp` and would silently be alone there. Give it, and its peers, an explicit

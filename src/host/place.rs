@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::directory::Area;
 use super::folder::{Folder, is_at};
 use crate::process::lock;
-use crate::sys::FileId;
+use crate::sys::{self, FileId};
 use crate::{Directory, Error, ErrorKind, Result};
 
 /// How often an operation starts over because its folder vanished meanwhile.
@@ -35,6 +35,7 @@ impl<T: Contents> Place<T> {
 
     /// The contents as last opened, which may have been wiped since.
     pub(crate) fn last_opened(&self) -> Arc<T> {
+        let _no_fork = sys::hold_off_forks();
         lock(&self.contents).clone()
     }
 
@@ -61,6 +62,7 @@ impl<T: Contents> Place<T> {
     }
 
     fn reopen(&self) -> Result<Arc<T>> {
+        let _no_fork = sys::hold_off_forks();
         let mut contents = lock(&self.contents);
         if !contents.is_current() {
             *contents = open_contents(&self.directory, self.area, &self.name)?;

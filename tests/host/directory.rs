@@ -7,7 +7,7 @@ use std::time::Duration;
 use hostcache::{Access, Directory, ErrorKind, FileLocker, Locker};
 
 use crate::support::contract::hostile_names;
-use crate::support::{Child, Parent, Sandbox, files_below, logged, private_directory};
+use crate::support::{Child, Parent, Sandbox, files_below, private_directory};
 
 /// Deletes a directory that is outside any sandbox.
 struct Cleanup(PathBuf);
@@ -225,14 +225,16 @@ fn a_planted_layout_file_is_skipped_and_logged() {
         |path| fs::create_dir(path).unwrap(),
         |path| std::os::unix::fs::symlink("../target", path).unwrap(),
     ];
-    logged();
+    crate::support::logged();
     for plant in plants {
         let sandbox = Sandbox::new();
         let layout = sandbox.directory().path().join("layout");
         fs::remove_file(&layout).unwrap();
         plant(layout.clone());
         sandbox.directory();
-        assert!(logged().iter().any(|line| line.contains(layout.to_str().unwrap())));
+        assert!(
+            crate::support::logged().iter().any(|line| line.contains(layout.to_str().unwrap()))
+        );
         assert!(!sandbox.path("target").exists());
     }
 }

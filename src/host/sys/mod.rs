@@ -5,12 +5,16 @@
 mod counters;
 #[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
 
 use std::time::{Duration, SystemTime};
 
 pub(crate) use counters::Counters;
 #[cfg(unix)]
 pub(crate) use unix::*;
+#[cfg(windows)]
+pub(crate) use windows::*;
 
 /// How often a watched folder is listed anyway. On macOS, events can be late or missing.
 pub(crate) const RESCAN_INTERVAL: Duration =

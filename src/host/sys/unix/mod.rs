@@ -1,11 +1,13 @@
 //! Linux and macOS.
 
 mod accounts;
+mod clock;
 mod files;
-mod process;
+mod fork;
 mod socket;
 
 pub(crate) use accounts::{Sharing, machine_base, user_base};
+pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_wall_millis};
 pub(crate) use files::{Handle, canonical, file_info, path_id, read_at, write_at};
-pub(crate) use process::{COARSE_CLOCK_LAG_MILLIS, coarse_wall_millis, count_forks, forks};
+pub(crate) use fork::{count_forks, forks, hold_off_forks};
 pub(crate) use socket::{LocalSocket, connect_local};

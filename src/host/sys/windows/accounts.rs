@@ -1,0 +1,135 @@
+//! Users, groups and the access lists that they share files with.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+
+use windows_sys::Win32::System::Com::CoTaskMemFree;
+use windows_sys::Win32::UI::Shell::{
+    FOLDERID_LocalAppData, FOLDERID_ProgramData, SHGetKnownFolderPath,
+};
+use windows_sys::core::GUID;
+
+use super::security::{Descriptor, Permissions, Sid};
+use super::{Handle, from_wide};
+use crate::Access;
+
+/// The right that Explorer calls Modify.
+const MODIFY: u32 = 0x0013_01bf;
+
+/// Every right that lets an account add, change or delete files, or give itself that right.
+const WRITING: u32 = 0x500d_0046;
+
+const AUTHENTICATED_USERS: &str = "S-1-5-11";
+
+/// Everyone, Authenticated Users and Users.
+const BROAD_GROUPS: [&str; 3] = ["S-1-1-0", AUTHENTICATED_USERS, "S-1-5-32-545"];
+
+/// The system and its administrators, whom no list keeps out, and the two that stand for the owner.
+const TRUSTED: [&str; 4] = ["S-1-5-18", "S-1-5-32-544", "S-1-3-0", "S-1-3-4"];
+
+/// An [`Access`] with its group looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    Owner,
+    Group(Sid),
+    Everyone,
+}
+
+impl Sharing {
+    pub(crate) fn resolve(access: &Access) -> io::Result<Self> {
+        Ok(match access {
+            Access::Owner => Self::Owner,
+            Access::Group(group) => Self::Group(Sid::named(group.trim()).map_err(|cause| {
+                io::Error::new(
+                    io::ErrorKind::NotFound,
+                    format!("there is no group {group:?}: {cause}"),
+                )
+            })?),
+            Access::Everyone => Self::Everyone,
+        })
+    }
+
+    /// A root's list. It inherits nothing, and everything below inherits it.
+    pub(super) fn descriptor(self) -> io::Result<Descriptor> {
+        let others = match self {
+            Self::Owner => String::new(),
+            Self::Group(group) => format!("(A;OICI;{MODIFY:#x};;;{group})"),
+            Self::Everyone => format!("(A;OICI;{MODIFY:#x};;;{AUTHENTICATED_USERS})"),
+        };
+        Descriptor::parse(&format!("D:P(A;OICI;FA;;;{}){others}", Sid::current()?))
+    }
+
+    /// Passing through a directory takes no right on it.
+    pub(crate) fn create_ancestors(self, path: &Path) -> io::Result<()> {
+        std::fs::create_dir_all(path)
+    }
+
+    /// Refuses to follow a link or junction at a shared root's path, which any user can make.
+    pub(crate) fn check_link(self, path: &Path) -> io::Result<()> {
+        if self != Self::Owner && path.is_symlink() {
+            return Err(refused("it is a link or junction".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Gives an unused root this sharing, if it is this user's to change.
+    pub(crate) fn adopt(self, root: &Handle) -> io::Result<()> {
+        if Permissions::of(root.path())?.owner == Sid::current()? || self.check(root).is_ok() {
+            match self.descriptor()?.apply(root.path()) {
+                // Another user made it a moment ago.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                applied => applied?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a root that others than this sharing names can write to.
+    pub(crate) fn check(self, root: &Handle) -> io::Result<()> {
+        let (Permissions { owner, allowed }, user) =
+            (Permissions::of(root.path())?, Sid::current()?);
+        let is_among = |sid: &Sid, list: &[&str]| list.contains(&&*sid.to_string());
+        let is_stranger = |sid: &Sid| match self {
+            Self::Owner => *sid != user && !is_among(sid, &TRUSTED),
+            Self::Group(group) => *sid != group && is_among(sid, &BROAD_GROUPS),
+            Self::Everyone => false,
+        };
+        if is_stranger(&owner) {
+            return Err(refused(format!("it belongs to {owner}")));
+        }
+        match allowed.iter().find(|(sid, rights)| rights & WRITING != 0 && is_stranger(sid)) {
+            Some((sid, _)) => Err(refused(format!("others can write to it: {sid}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn refused(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, why)
+}
+
+/// The place for this user's caches. It comes from the profile, not from the environment.
+pub(crate) fn user_base() -> io::Result<PathBuf> {
+    known_folder(&FOLDERID_LocalAppData)
+}
+
+/// The place for caches that every user shares. Each user has another temp directory.
+pub(crate) fn machine_base() -> io::Result<PathBuf> {
+    known_folder(&FOLDERID_ProgramData)
+}
+
+fn known_folder(id: &GUID) -> io::Result<PathBuf> {
+    let mut text = null_mut();
+    // SAFETY: the pointers are valid. On success `text` ends in a zero, and either way it is freed.
+    unsafe {
+        let code = SHGetKnownFolderPath(id, 0, null_mut(), &raw mut text);
+        let path = if code == 0 {
+            Ok(from_wide(text).into())
+        } else {
+            Err(io::Error::from_raw_os_error(code))
+        };
+        CoTaskMemFree(text.cast());
+        path
+    }
+}

@@ -1,0 +1,75 @@
+//! Windows.
+
+mod accounts;
+mod files;
+mod security;
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::windows::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+pub(crate) use accounts::{Sharing, machine_base, user_base};
+pub(crate) use files::{Handle, canonical, file_info, path_id, read_at, write_at};
+use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
+
+/// The coarse clock moves about every 16 ms. This leaves room for late ticks.
+pub(crate) const COARSE_CLOCK_LAG_MILLIS: u64 = 50;
+
+#[inline]
+pub(crate) fn coarse_wall_millis() -> u64 {
+    let mut now = FILETIME::default();
+    // SAFETY: the pointer is valid for the write.
+    unsafe { GetSystemTimeAsFileTime(&raw mut now) };
+    since_unix_epoch(now).as_millis() as u64
+}
+
+fn since_unix_epoch(time: FILETIME) -> Duration {
+    const UNIX_EPOCH_TICKS: u64 = 116_444_736_000_000_000;
+    let ticks = u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
+    Duration::from_micros(ticks.saturating_sub(UNIX_EPOCH_TICKS) / 10)
+}
+
+/// There is no `fork` here.
+pub(crate) fn count_forks() {}
+
+#[inline]
+pub(crate) fn forks() -> u64 {
+    0
+}
+
+pub(crate) struct NoFork;
+
+pub(crate) fn hold_off_forks() -> NoFork {
+    NoFork
+}
+
+pub(crate) type LocalSocket = std::net::TcpStream;
+
+pub(crate) fn connect_local(_: &Path, _: Duration) -> io::Result<LocalSocket> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "Unix sockets are not supported on Windows"))
+}
+
+/// The text with a terminating zero.
+fn wide(text: impl AsRef<OsStr>) -> io::Result<Vec<u16>> {
+    let units: Vec<_> = text.as_ref().encode_wide().collect();
+    if units.contains(&0) {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "the name holds a NUL"));
+    }
+    Ok([units, vec![0]].concat())
+}
+
+/// Reads the result of a call that returns zero on failure.
+fn succeeded(result: i32) -> io::Result<()> {
+    if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// # Safety
+/// `text` points to UTF-16 that ends in a zero.
+unsafe fn from_wide(text: *const u16) -> std::ffi::OsString {
+    // SAFETY: every unit up to the zero is readable.
+    let units = (0..).map(|index| unsafe { *text.add(index) }).take_while(|unit| *unit != 0);
+    std::os::windows::ffi::OsStringExt::from_wide(&units.collect::<Vec<_>>())
+}
