@@ -1,6 +1,5 @@
 //! Costs against the number of entries, their size, the number of processes, and a full disk limit.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,9 +30,9 @@ impl Filled {
         let cache = builder(&scratch.directory).capacity(entries as u64).build().unwrap();
         let forgetful =
             builder(&scratch.directory).memory_ttl(Duration::ZERO).capacity(100).build().unwrap();
-        (0..entries).for_each(|number| {
-            drop(cache.get_or_load(&key(number), || Ok::<_, Infallible>(value.clone())).unwrap())
-        });
+        (0..entries).for_each(|number| cache.set(&key(number), value.clone()).unwrap());
+        // The writes outdated some copies, whose keys share a counter.
+        (0..entries).for_each(|number| drop(cache.get(&key(number)).unwrap().unwrap()));
         let mut random = seeded(1);
         let keys = (0..200_000).map(|_| key(random.random_range(0..entries))).collect();
         Self { cache, forgetful, keys, value, scratch }

@@ -1,16 +1,17 @@
 //! Names an entry's file, and reads it.
 
+use std::fmt::Write;
 use std::fs::File;
 use std::io;
 
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::format::{HEADER_BYTES, Header, damaged};
-use crate::Result;
 use crate::backend::Address;
 use crate::bytes::put_counted;
 use crate::host::folder::Folder;
 use crate::sys::{self, OpenMode};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const LEASE_SUFFIX: &str = ".lease";
 
@@ -38,7 +39,9 @@ impl EntryName {
         let hash = xxh3_128(&full_key);
         let suffix =
             if matches!(address, Address::Epoch | Address::Removals) { PINNED_SUFFIX } else { "" };
-        Self { shard: hash.to_be_bytes()[0], file: format!("{hash:032x}{suffix}"), full_key }
+        let mut file = String::with_capacity(32 + suffix.len());
+        write!(file, "{hash:032x}{suffix}").ok();
+        Self { shard: hash.to_be_bytes()[0], file, full_key }
     }
 
     pub(super) fn lease(&self) -> String {
@@ -66,14 +69,26 @@ impl Entry {
 
     pub(super) fn read_file(shard: &Folder, name: &str) -> Result<Option<Self>> {
         let Some((file, info)) = shard.open(name, OpenMode::ReadWrite)? else { return Ok(None) };
-        let read = |offset: usize, count: usize| read_part(shard, name, &file, offset, count);
-        let located = |error: crate::Error| error.at(shard.path.join(name).display());
-        let is_small = info.len <= SMALL_FILE_BYTES as u64;
-        let mut start = read(0, if is_small { info.len as usize } else { HEADER_BYTES })?;
-        let header = Header::decode(&start).map_err(located)?;
+        Self::from_file(file, info.len)
+            .map(Some)
+            .map_err(|error| error.at(shard.path.join(name).display()))
+    }
+
+    /// Reads a whole entry by its full path, which takes half the system calls. `None` means only
+    /// that the ordinary way must be taken.
+    pub(super) fn read_directly(store: &Folder, name: &EntryName) -> Option<Self> {
+        let (file, info) =
+            sys::open_directly(&store.path, &[&name.file[..2], &name.file], &store.sharing)?;
+        Self::from_file(file, info.len).ok().filter(|entry| entry.full_key == name.full_key)
+    }
+
+    fn from_file(file: File, len: u64) -> Result<Self> {
+        let is_small = len <= SMALL_FILE_BYTES as u64;
+        let mut start = read_part(&file, 0, if is_small { len as usize } else { HEADER_BYTES })?;
+        let header = Header::decode(&start)?;
         // A longer file is whole: its writer died before it could cut off the old tail.
-        if info.len < header.file_len() as u64 {
-            return Err(located(damaged("it is cut short")));
+        if len < header.file_len() as u64 {
+            return Err(damaged("it is cut short"));
         }
         let value_offset = HEADER_BYTES + header.key_len;
         let (full_key, value) = if is_small {
@@ -82,33 +97,33 @@ impl Entry {
             start.drain(..value_offset);
             (full_key, start)
         } else {
-            (read(HEADER_BYTES, header.key_len)?, read(value_offset, header.value_len)?)
+            (
+                read_part(&file, HEADER_BYTES, header.key_len)?,
+                read_part(&file, value_offset, header.value_len)?,
+            )
         };
-        header.verify(&full_key, &value).map_err(located)?;
-        Ok(Some(Self { file, header, full_key, value }))
+        header.verify(&full_key, &value)?;
+        Ok(Self { file, header, full_key, value })
     }
 }
 
 /// The open file, its header and its length.
 pub(super) fn read_header(shard: &Folder, name: &str) -> Result<Option<(File, Header, u64)>> {
     let Some((file, info)) = shard.open(name, OpenMode::ReadWrite)? else { return Ok(None) };
-    let header = Header::decode(&read_part(shard, name, &file, 0, HEADER_BYTES)?)?;
-    Ok(Some((file, header, info.len)))
+    let header = read_part(&file, 0, HEADER_BYTES).and_then(|bytes| Header::decode(&bytes));
+    Ok(Some((file, header.map_err(|error| error.at(shard.path.join(name).display()))?, info.len)))
 }
 
-fn read_part(
-    shard: &Folder,
-    name: &str,
-    file: &File,
-    offset: usize,
-    count: usize,
-) -> Result<Vec<u8>> {
+fn read_part(file: &File, offset: usize, count: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; count];
     match sys::read_at(file, &mut bytes, offset as u64) {
         Ok(()) => Ok(bytes),
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Err(damaged("it is cut short").at(shard.path.join(name).display()))
+        Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+            Err(damaged("it is cut short"))
         }
-        Err(error) => Err(shard.failed("read", name)(error)),
+        Err(cause) => {
+            Err(Error::new(ErrorKind::Io, format!("cannot read the entry: {cause}"))
+                .caused_by(cause))
+        }
     }
 }

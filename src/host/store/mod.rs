@@ -168,6 +168,19 @@ struct Files {
 }
 
 impl Files {
+    /// A live entry that this read need not change.
+    fn get_directly(&self, name: &EntryName) -> Option<Vec<u8>> {
+        let shards = self.place.last_opened();
+        let Entry { header, value, .. } = Entry::read_directly(&shards.folder, name)?;
+        let is_plain = header.lifetime.sliding.is_none() && !self.has_cooled(&shards, &header);
+        (is_plain && self.clock.at_latest() < header.expires_at).then_some(value)
+    }
+
+    /// Whether a use of the entry is worth recording.
+    fn has_cooled(&self, shards: &Shards, header: &Header) -> bool {
+        shards.usage.age(header.used_at) > self.max_bytes / 16
+    }
+
     fn get(&self, shards: &Shards, name: &EntryName) -> Found {
         let Some(folder) = shards.existing(name.shard)? else { return Ok(None) };
         let entry = match Entry::read(&folder, name) {
@@ -184,7 +197,7 @@ impl Files {
         if entry.header.lifetime.sliding.is_some() {
             self.renew(shards, name, &entry.header)?;
         }
-        if shards.usage.age(entry.header.used_at) > self.max_bytes / 16 {
+        if self.has_cooled(shards, &entry.header) {
             // A failure only makes the entry seem colder.
             sys::write_at(&entry.file, &shards.usage.odometer().to_le_bytes(), USED_AT_OFFSET).ok();
         }
@@ -278,11 +291,14 @@ impl Namespace {
 
 impl Backend for Namespace {
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
-        let shards = self.store.place.current()?;
-        Ok(addresses
-            .iter()
-            .map(|address| self.store.get(&shards, &self.entry_name(*address)?))
-            .collect())
+        let read = |address: &Address<'_>| {
+            let name = self.entry_name(*address)?;
+            Ok(match self.store.get_directly(&name) {
+                Some(value) => Ok(Some(value)),
+                None => self.store.get(&*self.store.place.current()?, &name),
+            })
+        };
+        addresses.iter().map(read).collect()
     }
 
     fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {

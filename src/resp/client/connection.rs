@@ -156,7 +156,7 @@ impl Connection {
     }
 
     /// Whether the server has neither closed the connection nor said anything unasked.
-    pub(super) fn is_reusable(&mut self) -> bool {
+    pub(super) fn is_reusable(&self) -> bool {
         self.unread.is_empty() && self.socket.is_quiet()
     }
 }

@@ -71,8 +71,7 @@ impl Pool {
             self.waiters.enter(deadline.min(Deadline::after(BLOCKING_QUEUE_TIMEOUT)))?
         };
         let only_reads = commands.iter().all(|command| command.effect == Effect::Reads);
-        let mut idle =
-            seat.connection.take().and_then(|mut idle| idle.is_reusable().then_some(idle));
+        let mut idle = seat.connection.take().filter(Connection::is_reusable);
         loop {
             let was_idle = idle.is_some();
             let mut connection =

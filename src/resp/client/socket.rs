@@ -68,13 +68,8 @@ impl Socket {
         }))
     }
 
-    /// Whether the peer has neither closed the socket nor sent anything. It may take a byte.
-    pub(super) fn is_quiet(&mut self) -> bool {
-        either!(&mut self.stream, socket => {
-            socket.set_nonblocking(true).is_ok()
-                && socket.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-                && socket.set_nonblocking(false).is_ok()
-        })
+    pub(super) fn is_quiet(&self) -> bool {
+        either!(&self.stream, socket => sys::is_quiet(socket))
     }
 
     fn by_deadline(

@@ -18,7 +18,7 @@ const STICKY: u32 = 0o1000;
 /// An [`Access`] with its group looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sharing {
-    Owner,
+    Owner(u32),
     Group(u32),
     Everyone,
 }
@@ -26,7 +26,7 @@ pub(crate) enum Sharing {
 impl Sharing {
     pub(crate) fn resolve(access: &Access) -> io::Result<Self> {
         Ok(match access {
-            Access::Owner => Self::Owner,
+            Access::Owner => Self::Owner(user_id()),
             Access::Group(group) => Self::Group(group_id(group.trim())?),
             Access::Everyone => Self::Everyone,
         })
@@ -34,7 +34,7 @@ impl Sharing {
 
     pub(super) fn file_mode(self, role: FileRole) -> u32 {
         match (self, role) {
-            (Self::Owner, _) => 0o600,
+            (Self::Owner(_), _) => 0o600,
             (Self::Group(_), _) => 0o660,
             (Self::Everyone, FileRole::Data) => 0o644,
             (Self::Everyone, FileRole::Lock) => 0o666,
@@ -43,7 +43,7 @@ impl Sharing {
 
     fn directory_mode(self) -> u32 {
         match self {
-            Self::Owner => 0o700,
+            Self::Owner(_) => 0o700,
             Self::Group(_) => SETGID | 0o770,
             Self::Everyone => STICKY | 0o777,
         }
@@ -59,7 +59,7 @@ impl Sharing {
 
     /// Creates the missing ancestors of a root, such that all who share it can pass through.
     pub(crate) fn create_ancestors(self, path: &Path) -> io::Result<()> {
-        let mode = if self == Self::Owner { 0o700 } else { 0o755 };
+        let mode = if matches!(self, Self::Owner(_)) { 0o700 } else { 0o755 };
         let missing: Vec<_> = path.ancestors().take_while(|dir| !dir.exists()).collect();
         for directory in missing.into_iter().rev() {
             let (Some(parent), Some(name)) = (directory.parent(), directory.file_name()) else {
@@ -85,7 +85,7 @@ impl Sharing {
     /// put anything into it who should not.
     pub(crate) fn adopt(self, root: &Handle) -> io::Result<()> {
         let found = root.file().metadata()?;
-        let is_exposed = self == Self::Owner && found.mode() & 0o022 != 0;
+        let is_exposed = matches!(self, Self::Owner(_)) && found.mode() & 0o022 != 0;
         if found.uid() == user_id() && !is_exposed { self.apply(root.file()) } else { Ok(()) }
     }
 
@@ -94,20 +94,21 @@ impl Sharing {
         let found = root.file().metadata()?;
         let mode = found.mode() & 0o7777;
         let is_right = match self {
-            Self::Owner if found.uid() != user_id() => {
+            Self::Owner(user) if found.uid() != user => {
                 return Err(refused(format!("it belongs to user {}", found.uid())));
             }
             Self::Group(gid) if found.gid() != gid => {
                 return Err(refused(format!("it belongs to group {}, not {gid}", found.gid())));
             }
-            Self::Owner => mode & 0o022 == 0,
+            Self::Owner(_) => mode & 0o022 == 0,
             Self::Group(_) => mode & !0o005 == self.directory_mode(),
             Self::Everyone => mode & !SETGID == self.directory_mode(),
         };
         if is_right {
             return Ok(());
         }
-        let exposed = if self == Self::Owner { ", so others can write to it" } else { "" };
+        let exposed =
+            if matches!(self, Self::Owner(_)) { ", so others can write to it" } else { "" };
         let wanted = self.directory_mode();
         Err(refused(format!("its mode is {mode:04o}{exposed}; this access needs {wanted:04o}")))
     }

@@ -15,3 +15,11 @@ pub(crate) fn connect_local(path: &Path, timeout: Duration) -> io::Result<LocalS
     socket.connect(&SockAddr::unix(path)?)?;
     Ok(std::os::fd::OwnedFd::from(socket).into())
 }
+
+/// Whether the peer has neither closed the socket nor sent anything.
+pub(crate) fn is_quiet(socket: &impl std::os::fd::AsFd) -> bool {
+    let mut byte = [std::mem::MaybeUninit::uninit()];
+    let read = socket2::SockRef::from(socket)
+        .recv_with_flags(&mut byte, libc::MSG_DONTWAIT | libc::MSG_PEEK);
+    read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+}

@@ -182,6 +182,11 @@ fn unless_present(created: io::Result<()>) -> io::Result<()> {
     )
 }
 
+/// There is no way to open a path that refuses every link on it.
+pub(crate) fn open_directly(_: &Path, _: &[&str], _: &Sharing) -> Option<(File, FileInfo)> {
+    None
+}
+
 pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub(crate) use accounts::{Sharing, machine_base, user_base};
-pub(crate) use files::{Handle, canonical, file_info, path_id, read_at, write_at};
+pub(crate) use files::{Handle, canonical, file_info, open_directly, path_id, read_at, write_at};
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
 
@@ -50,6 +50,13 @@ pub(crate) type LocalSocket = std::net::TcpStream;
 
 pub(crate) fn connect_local(_: &Path, _: Duration) -> io::Result<LocalSocket> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "Unix sockets are not supported on Windows"))
+}
+
+/// Whether the peer has neither closed the socket nor sent anything.
+pub(crate) fn is_quiet(socket: &LocalSocket) -> bool {
+    socket.set_nonblocking(true).is_ok()
+        && socket.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        && socket.set_nonblocking(false).is_ok()
 }
 
 /// The text with a terminating zero.
