@@ -65,7 +65,8 @@ fn use_a_cache(server: &Server, client: &Client) {
     };
     cache.get_or_load_many(&["a", "{b}"], echo).unwrap();
     assert!(!other.get_many(&["a", "{b}"]).unwrap().contains(&None));
-    let removals: [fn(&Cache<String>) -> hostcache::Result<()>; 4] =
+    type Removal = fn(&Cache<String>) -> hostcache::Result<()>;
+    let removals: [Removal; 4] =
         [|it| it.remove("key"), |it| it.expire("key"), |it| it.remove_by_tag("red"), Cache::clear];
     for remove in removals {
         set(&cache, "key", "set");

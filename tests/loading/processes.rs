@@ -103,7 +103,8 @@ fn a_frozen_loader_holds_nobody_past_their_deadline(setup: &Setup) {
     // On a server, the holder's lease lapses in real time, and then a waiter rightly takes over.
     let lapse = std::time::Instant::now() + seconds(3);
     let may_have_lapsed = || {
-        setup.kind == support::setups::Kind::ServerWithDirectory
+        use support::setups::Kind;
+        matches!(setup.kind, Kind::Server | Kind::ServerWithDirectory)
             && std::time::Instant::now() >= lapse
     };
     let mut holder = spawn(setup, TTL.as_secs(), |parent| {
