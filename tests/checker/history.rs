@@ -1,0 +1,144 @@
+//! The history: one total order of all workers' events, in a ring that they map.
+//!
+//! An event is one word and is added by one compare-and-swap, so a worker that is killed or
+//! stopped leaves no hole and holds nobody up. A worker records a call before it makes it and a
+//! result after it has it, so whatever the history orders did happen in that order.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use memmap2::MmapRaw;
+
+use crate::support::millis;
+
+/// A place in the history.
+pub type Tick = u64;
+
+const SLOTS: u64 = 1 << 16;
+
+/// Marks a slot that awaits the event of the tick in its other bits.
+const VACANT: u64 = 1 << 63;
+
+const NUMBER_BITS: u32 = 42;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Get,
+    /// This and the next two carry the time in milliseconds.
+    Load,
+    HastyLoad,
+    LoaderBegan,
+    LoaderEnded,
+    Set,
+    Remove,
+    Expire,
+    RemoveTag,
+    Clear,
+    StoreGet,
+    StoreSet,
+    /// This and the next carry the value's version.
+    Fresh,
+    Stale,
+    Missed,
+    Done,
+    Failed,
+    Garbled,
+}
+
+const KINDS: [Kind; 18] = {
+    use Kind::*;
+    [
+        Get,
+        Load,
+        HastyLoad,
+        LoaderBegan,
+        LoaderEnded,
+        Set,
+        Remove,
+        Expire,
+        RemoveTag,
+        Clear,
+        StoreGet,
+        StoreSet,
+        Fresh,
+        Stale,
+        Missed,
+        Done,
+        Failed,
+        Garbled,
+    ]
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    pub kind: Kind,
+    /// One thread of one worker.
+    pub actor: u8,
+    pub key: u8,
+    pub number: u64,
+}
+
+impl Event {
+    fn pack(self) -> u64 {
+        let labels = u32::from_le_bytes([self.key, self.actor, self.kind as u8, 0]);
+        u64::from(labels) << NUMBER_BITS | self.number
+    }
+
+    fn unpack(word: u64) -> Self {
+        let [key, actor, kind, _] = ((word >> NUMBER_BITS) as u32).to_le_bytes();
+        Self { kind: KINDS[usize::from(kind)], actor, key, number: word % (1 << NUMBER_BITS) }
+    }
+}
+
+/// The slots, then the next tick to record, then the next tick to take.
+pub struct History(MmapRaw);
+
+impl History {
+    pub fn create(path: &Path) -> Self {
+        let words = (0..SLOTS).map(|tick| VACANT | tick).chain([0, 0]);
+        std::fs::write(path, words.flat_map(u64::to_ne_bytes).collect::<Vec<_>>()).unwrap();
+        Self::open(path)
+    }
+
+    pub fn open(path: &Path) -> Self {
+        Self(MmapRaw::map_raw(&File::options().read(true).write(true).open(path).unwrap()).unwrap())
+    }
+
+    #[allow(unsafe_code)]
+    fn word(&self, index: u64) -> &AtomicU64 {
+        assert!((index as usize) < self.0.len() / 8);
+        // SAFETY: the word is inside a page-aligned mapping, which is only accessed atomically.
+        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().cast::<u64>().add(index as usize)) }
+    }
+
+    /// Waits while the ring is full.
+    pub fn record(&self, event: Event) -> Tick {
+        let (head, tail) = (self.word(SLOTS), self.word(SLOTS + 1));
+        loop {
+            let tick = head.load(SeqCst);
+            if tick >= tail.load(SeqCst) + SLOTS {
+                std::thread::sleep(millis(1));
+                continue;
+            }
+            let slot = self.word(tick % SLOTS);
+            let filled = slot.compare_exchange(VACANT | tick, event.pack(), SeqCst, SeqCst);
+            // Whoever filled the slot may be dead, so the losers move the head on too.
+            head.fetch_max(tick + 1, SeqCst);
+            if filled.is_ok() {
+                return tick;
+            }
+        }
+    }
+
+    /// The oldest event. Only one thread may take.
+    pub fn take(&self) -> Option<(Tick, Event)> {
+        let tail = self.word(SLOTS + 1);
+        let tick = tail.load(SeqCst);
+        let slot = self.word(tick % SLOTS);
+        let word = Some(slot.load(SeqCst)).filter(|word| word & VACANT == 0)?;
+        slot.store(VACANT | (tick + SLOTS), SeqCst);
+        tail.store(tick + 1, SeqCst);
+        Some((tick, Event::unpack(word)))
+    }
+}

@@ -1,0 +1,289 @@
+//! Checks promises 1 to 4 on the history as it comes, and forgets what can no longer matter.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crate::history::{Event, Kind, Tick};
+use crate::support::{millis, seconds};
+use crate::worker::{HASTY_WAIT, KEYS, PATIENT_WAIT, THREADS, tag_of};
+
+/// A lease of 3 s is renewed as it runs, so none lapses this early in a call.
+const EARLIEST_LAPSE: Duration = seconds(2);
+
+/// For how many ticks a server may still apply a write whose sender has died or given up.
+const IN_FLIGHT: Tick = 20_000;
+
+const RECENT_EVENTS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    Directory,
+    Server,
+}
+
+/// How often the run met each situation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub operations: u64,
+    pub shared_values: u64,
+    pub stale_answers: u64,
+    pub loads: u64,
+    pub overtaken_loads: u64,
+    pub second_loaders: u64,
+    pub exhausted_waits: u64,
+    pub killed_loaders: u64,
+    pub killed_writes: u64,
+    pub failed_writes: u64,
+    pub damage_reports: u64,
+}
+
+/// The latest beginnings of writes that returned `Ok`. What was made before one is outdated.
+#[derive(Clone, Copy, Default)]
+struct Floors {
+    fresh: Tick,
+    /// Leaves out `expire`, which keeps a fallback.
+    stale: Tick,
+}
+
+#[derive(Default)]
+struct Key {
+    floors: Floors,
+    versions: BTreeMap<Tick, Version>,
+    /// The last tick at which a finished call may have ended a loader's turn.
+    revoked_until: Tick,
+}
+
+struct Version {
+    /// A write that begins after this outdates it: the start of its loader, or the end of its `set`.
+    made_by: Tick,
+    /// A whole write fell within its loader's run.
+    is_late: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    event: Event,
+    began: Tick,
+    floors: Floors,
+    loader: Loader,
+    /// It is a write to its key, or a load that shares another's lease.
+    may_revoke: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Loader {
+    NotRun,
+    Running(Tick),
+    Ended(Tick),
+}
+
+pub struct Judge {
+    level: Level,
+    keys: Vec<Key>,
+    calls: BTreeMap<u8, Call>,
+    /// The workers and keys of failed writes, which are retried as removals at any time.
+    debts: Vec<(u8, u8)>,
+    dying: Option<u8>,
+    now: Tick,
+    recent: VecDeque<(Tick, Event)>,
+    pub tally: Tally,
+}
+
+impl Judge {
+    pub fn new(level: Level) -> Self {
+        Self {
+            level,
+            keys: (0..KEYS).map(|_| Key::default()).collect(),
+            calls: BTreeMap::new(),
+            debts: Vec::new(),
+            dying: None,
+            now: 0,
+            recent: VecDeque::new(),
+            tally: Tally::default(),
+        }
+    }
+
+    /// Panics if the event breaks a promise.
+    pub fn hear(&mut self, tick: Tick, event: Event) {
+        self.now = tick;
+        if self.recent.len() == RECENT_EVENTS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((tick, event));
+        let verdict = match event.kind {
+            Kind::LoaderBegan => self.begin_loader(event),
+            Kind::LoaderEnded => {
+                let call = self.calls.get_mut(&event.actor).unwrap();
+                let Loader::Running(version) = call.loader else { unreachable!() };
+                call.loader = Loader::Ended(version);
+                Ok(())
+            }
+            Kind::Garbled => Err("promise 4: a value is damaged, or is another key's"),
+            Kind::Fresh | Kind::Stale | Kind::Missed | Kind::Done | Kind::Failed => self.end(event),
+            _ => {
+                self.begin(event);
+                Ok(())
+            }
+        };
+        if let Err(broken) = verdict {
+            let bears_on_key = |(_, other): &&(Tick, Event)| {
+                other.key == event.key || matches!(other.kind, Kind::RemoveTag | Kind::Clear)
+            };
+            let lead_up: Vec<_> = self.recent.iter().rev().filter(bears_on_key).take(60).collect();
+            lead_up.iter().rev().for_each(|(tick, event)| eprintln!("{tick}: {event:?}"));
+            panic!("{broken}, at tick {tick}: {event:?}");
+        }
+    }
+
+    /// Call this before the kill, since a waiter may take over at once.
+    pub fn expect_death(&mut self, worker: u8) {
+        self.dying = Some(worker);
+    }
+
+    /// Call this once the dead worker's last event has been heard.
+    pub fn confirm_death(&mut self) {
+        let worker = self.dying.take().unwrap();
+        let dead: Vec<_> = self.calls.extract_if(.., |id, _| id / THREADS == worker).collect();
+        for (_, call) in dead {
+            self.tally.killed_loaders += u64::from(matches!(call.loader, Loader::Running(_)));
+            self.tally.killed_writes += u64::from(is_write(call.event.kind));
+            self.settle(&call, self.uncertain_until());
+        }
+        let until = self.uncertain_until();
+        for (_, key) in self.debts.extract_if(.., |(debtor, _)| *debtor == worker) {
+            self.keys[usize::from(key)].revoked_until = until;
+        }
+    }
+
+    fn uncertain_until(&self) -> Tick {
+        self.now + if self.level == Level::Server { IN_FLIGHT } else { 0 }
+    }
+
+    fn begin(&mut self, event: Event) {
+        let key = &mut self.keys[usize::from(event.key)];
+        if event.kind == Kind::Set {
+            key.versions.insert(self.now, Version { made_by: Tick::MAX, is_late: false });
+        }
+        let may_revoke = matches!(event.kind, Kind::Set | Kind::Remove | Kind::Expire);
+        let (began, floors) = (self.now, key.floors);
+        let call = Call { event, began, floors, loader: Loader::NotRun, may_revoke };
+        self.calls.insert(event.actor, call);
+    }
+
+    fn begin_loader(&mut self, event: Event) -> Result<(), &'static str> {
+        // Both times were rounded down.
+        let age = |call: &Call| millis((event.number + 1).saturating_sub(call.event.number));
+        let mut call = self.calls[&event.actor];
+        if age(&call) >= PATIENT_WAIT {
+            return Err("promise 3: a waiter did not take over");
+        }
+        call.may_revoke = call.event.kind == Kind::HastyLoad && age(&call) >= HASTY_WAIT;
+        call.loader = Loader::Running(self.now);
+        self.calls.insert(event.actor, call);
+        self.tally.loads += 1;
+        self.tally.exhausted_waits += u64::from(call.may_revoke);
+        let key = &mut self.keys[usize::from(event.key)];
+        key.versions.insert(self.now, Version { made_by: self.now, is_late: false });
+
+        let on_key = || self.calls.values().filter(|other| other.event.key == event.key);
+        let is_being_revoked = on_key().any(|other| other.may_revoke)
+            || self.debts.iter().any(|(_, key)| *key == event.key);
+        let rivals = on_key().filter(|other| {
+            matches!(other.loader, Loader::Running(version) if version != self.now)
+                && self.dying != Some(other.event.actor / THREADS)
+        });
+        for rival in rivals {
+            self.tally.second_loaders += 1;
+            // Either may have had the lease first, at any time since its call began.
+            let was_revoked = key.revoked_until >= rival.began.min(call.began);
+            let has_lapsed =
+                self.level == Level::Server && age(rival).max(age(&call)) >= EARLIEST_LAPSE;
+            if !(is_being_revoked || was_revoked || has_lapsed) {
+                return Err("promise 3: two loaders run at once");
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, ending: Event) -> Result<(), &'static str> {
+        let call = self.calls.remove(&ending.actor).unwrap();
+        self.tally.operations += 1;
+        match (call.event.kind, ending.kind) {
+            (Kind::StoreGet, Kind::Missed) => return Err("promise 4: a store hid an entry"),
+            (Kind::StoreGet, Kind::Failed) => self.tally.damage_reports += 1,
+            (Kind::StoreGet | Kind::StoreSet, _) | (_, Kind::Missed) => {}
+            (_, Kind::Fresh | Kind::Stale) => self.check_answer(&call, ending)?,
+            (_, Kind::Done) => self.outdate(&call),
+            (kind, _) if is_write(kind) => {
+                self.tally.failed_writes += 1;
+                let debt = (ending.actor / THREADS, ending.key);
+                if call.may_revoke && !self.debts.contains(&debt) {
+                    self.debts.push(debt);
+                }
+                self.settle(&call, self.uncertain_until());
+            }
+            _ if call.loader == Loader::NotRun => return Err("promise 4: a cache's read failed"),
+            _ => {}
+        }
+        self.settle(&call, self.now);
+        Ok(())
+    }
+
+    /// Notes that a call has no effect after `until`, unless a later tick is noted already.
+    fn settle(&mut self, call: &Call, until: Tick) {
+        let key = &mut self.keys[usize::from(call.event.key)];
+        if call.may_revoke {
+            key.revoked_until = key.revoked_until.max(until);
+        }
+        if let Some(set) = key.versions.get_mut(&call.began).filter(|it| it.made_by == Tick::MAX) {
+            set.made_by = until;
+        }
+    }
+
+    fn check_answer(&mut self, call: &Call, answer: Event) -> Result<(), &'static str> {
+        if call.loader == Loader::Ended(answer.number) {
+            return Ok(());
+        }
+        self.tally.shared_values += 1;
+        self.tally.stale_answers += u64::from(answer.kind == Kind::Stale);
+        let floor = if answer.kind == Kind::Stale { call.floors.stale } else { call.floors.fresh };
+        match self.keys[usize::from(answer.key)].versions.get(&answer.number) {
+            Some(version) if version.is_late => Err("promise 2: a late load was served"),
+            Some(version) if version.made_by >= floor => Ok(()),
+            _ => Err("promise 1: a read got a value that a finished write had outdated"),
+        }
+    }
+
+    /// Applies a write that returned `Ok`.
+    fn outdate(&mut self, write: &Call) {
+        let Event { kind, key: target, .. } = write.event;
+        let is_covered = |key: &u8| match kind {
+            Kind::Clear => true,
+            Kind::RemoveTag => tag_of(*key).is_some() && tag_of(*key) == tag_of(target),
+            _ => *key == target,
+        };
+        for index in (0..KEYS).filter(is_covered) {
+            let key = &mut self.keys[usize::from(index)];
+            key.floors.fresh = key.floors.fresh.max(write.began);
+            if kind != Kind::Expire {
+                key.floors.stale = key.floors.stale.max(write.began);
+            }
+            let mut needed_from = key.floors.stale;
+            for call in self.calls.values().filter(|call| call.event.key == index) {
+                needed_from = needed_from.min(call.floors.stale);
+                if let Loader::Running(version) = call.loader
+                    && version < write.began
+                {
+                    let version = key.versions.get_mut(&version).unwrap();
+                    self.tally.overtaken_loads += u64::from(!version.is_late);
+                    version.is_late = true;
+                }
+            }
+            key.versions.retain(|_, version| version.made_by >= needed_from);
+        }
+    }
+}
+
+fn is_write(kind: Kind) -> bool {
+    matches!(kind, Kind::Set | Kind::Remove | Kind::Expire | Kind::RemoveTag | Kind::Clear)
+}

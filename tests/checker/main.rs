@@ -1,0 +1,190 @@
+//! Checks promises 1 to 4 on the history of workers that make random calls, while they are killed
+//! and stopped and their files are damaged.
+//!
+//! `HOSTCACHE_CHECK_SEED` repeats a run's calls and faults, though not the system's scheduling.
+//! `HOSTCACHE_CHECK_OPERATIONS` and `HOSTCACHE_CHECK_KILLS` set its length; see `scripts/soak`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod damage;
+mod history;
+mod judge;
+mod usage;
+mod worker;
+
+use std::time::Instant;
+
+use history::History;
+use judge::{Judge, Level, Tally};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use support::server::Server;
+use support::{Child, PATIENCE, Sandbox, files_below, millis};
+use usage::Usage;
+
+const WORKERS: u8 = 4;
+
+/// A shorter run is still warming up when it ends, so its usage says nothing.
+const LONG_RUN: u64 = 1_000_000;
+
+const OPERATIONS_PER_DAMAGE: u64 = 500;
+
+#[test]
+fn the_promises_hold_on_a_directory() {
+    Run::new(Level::Directory, String::new()).check();
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn the_promises_hold_on_a_server_with_a_directory() {
+    let server = Server::start();
+    Run::new(Level::Server, server.url()).check();
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    let name = format!("HOSTCACHE_CHECK_{name}");
+    std::env::var(&name)
+        .map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+struct Run {
+    /// First, so that they are gone before their folder is deleted.
+    workers: Vec<Child>,
+    sandbox: Sandbox,
+    url: String,
+    history: History,
+    judge: Judge,
+    random: StdRng,
+    kills: u64,
+    stops: u64,
+    damaged_files: u64,
+}
+
+impl Run {
+    fn new(level: Level, url: String) -> Self {
+        let (sandbox, seed) = (Sandbox::new(), setting("SEED", rand::random()));
+        println!("{level:?}: HOSTCACHE_CHECK_SEED={seed}");
+        worker::fill_store(&sandbox.directory());
+        let mut run = Self {
+            workers: Vec::new(),
+            history: History::create(&sandbox.path("history")),
+            sandbox,
+            url,
+            judge: Judge::new(level),
+            random: StdRng::seed_from_u64(seed),
+            kills: 0,
+            stops: 0,
+            damaged_files: 0,
+        };
+        run.workers = (0..WORKERS).map(|worker| run.spawn(worker)).collect();
+        run
+    }
+
+    fn check(mut self) {
+        let (operations, kills) = (setting("OPERATIONS", 40_000), setting("KILLS", 20).max(1));
+        let is_measured = operations >= LONG_RUN && cfg!(target_os = "linux");
+        let (start, mut usage) = (Instant::now(), Usage::default());
+        for round in 0..kills {
+            #[cfg(unix)]
+            self.stop_one();
+            self.run_until(operations * (round + 1) / kills);
+            if is_measured {
+                let quarter = (round * 4 / kills) as usize;
+                usage.sample(quarter, self.workers[0].id(), &self.sandbox.root);
+            }
+            self.kill_one();
+        }
+        // A run that never met these situations would show nothing.
+        while !is_telling(&self.judge.tally) {
+            let Tally { operations: done, .. } = self.judge.tally;
+            assert!(done < operations + LONG_RUN, "too tame a run: {:?}", self.judge.tally);
+            self.run_until(done + OPERATIONS_PER_DAMAGE);
+        }
+        self.workers.iter_mut().for_each(assert_alive);
+        let Self { kills, stops, damaged_files, .. } = self;
+        println!("{:.1?}: {kills} kills, {stops} stops, {damaged_files} damaged", start.elapsed());
+        println!("{:?}", self.judge.tally);
+        if is_measured {
+            usage.assert_flat();
+        }
+    }
+
+    fn spawn(&mut self, worker: u8) -> Child {
+        let history = self.sandbox.path("history");
+        let (worker, seed) = (worker.to_string(), self.random.random::<u64>().to_string());
+        let arguments = [&self.sandbox.root, history.to_str().unwrap(), &self.url, &worker, &seed];
+        Child::spawn(&arguments, worker::work)
+    }
+
+    fn catch_up(&mut self) {
+        while let Some((tick, event)) = self.history.take() {
+            self.judge.hear(tick, event);
+        }
+    }
+
+    fn run_until(&mut self, operations: u64) {
+        let mut progress = (self.judge.tally.operations, Instant::now());
+        // Apart, since the number of draws here depends on timing.
+        let mut random = StdRng::seed_from_u64(self.random.random());
+        let mut files = Vec::new();
+        while self.judge.tally.operations < operations {
+            std::thread::sleep(millis(2));
+            self.catch_up();
+            let done = self.judge.tally.operations;
+            if done > progress.0 {
+                progress = (done, Instant::now());
+            }
+            assert!(progress.1.elapsed() < PATIENCE, "no worker gets anywhere");
+            if files.is_empty() {
+                files = files_below(&self.sandbox.root);
+            }
+            if self.damaged_files < done / OPERATIONS_PER_DAMAGE {
+                let path = files.choose(&mut random).unwrap();
+                // An error means that a worker has just removed the file, or has it locked.
+                self.damaged_files += u64::from(damage::damage(path, &mut random).unwrap_or(false));
+            }
+        }
+    }
+
+    /// Spares the first worker, so that a leak has time to show.
+    fn kill_one(&mut self) {
+        let worker = self.random.random_range(1..WORKERS);
+        let mut victim = self.workers.remove(worker.into());
+        assert_alive(&mut victim);
+        self.catch_up();
+        self.judge.expect_death(worker);
+        victim.kill();
+        self.catch_up();
+        self.judge.confirm_death();
+        let successor = self.spawn(worker);
+        self.workers.insert(worker.into(), successor);
+        self.kills += 1;
+    }
+
+    /// Now and then for longer than a server's lease lasts, and a write waits for its lock.
+    #[cfg(unix)]
+    fn stop_one(&mut self) {
+        let worker = self.random.random_range(0..self.workers.len());
+        self.stops += 1;
+        let pause =
+            if self.stops.is_multiple_of(300) { 5500 } else { self.random.random_range(1..30) };
+        self.workers[worker].stop();
+        let start = Instant::now();
+        while start.elapsed() < millis(pause) {
+            std::thread::sleep(millis(1));
+            self.catch_up();
+        }
+        self.workers[worker].resume();
+    }
+}
+
+fn assert_alive(worker: &mut Child) {
+    assert_eq!(worker.ask("alive"), "alive");
+}
+
+fn is_telling(tally: &Tally) -> bool {
+    let Tally { shared_values, stale_answers, overtaken_loads, damage_reports, .. } = *tally;
+    [shared_values, stale_answers, overtaken_loads, damage_reports].iter().all(|count| *count > 0)
+}
