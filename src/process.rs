@@ -68,11 +68,12 @@ impl<T> Drop for PerProcess<T> {
 
 /// A random number that a forked child does not repeat.
 pub(crate) fn random() -> u64 {
-    thread_local!(static SEEDED_IN: Cell<Origin> = Cell::new(Origin::here()));
-    if !SEEDED_IN.get().is_here() {
-        SEEDED_IN.set(Origin::here());
+    // The program shares the thread's generator, and may have seeded it before a fork.
+    thread_local!(static SEEDED_IN: Cell<Option<Origin>> = const { Cell::new(None) });
+    if !SEEDED_IN.get().is_some_and(Origin::is_here) {
+        SEEDED_IN.set(Some(Origin::here()));
         if let Err(error) = rand::rng().reseed() {
-            log::error!("cannot reseed the random generator after a fork: {error}");
+            log::error!("cannot reseed the random generator: {error}");
         }
     }
     rand::random()
