@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::process::lock;
+use crate::process::{lock, random};
 use crate::sys::Counters;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,6 +24,9 @@ const FIRST_KEY_COUNTER: usize = 8;
 
 /// How often a write starts over because the table was replaced under it.
 const MAX_ATTEMPTS: usize = 8;
+
+/// Two tables whose [`Counter::ALL`] are closer than this began as one.
+const KINSHIP: u64 = 1 << 40;
 
 /// A place in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,6 +140,11 @@ impl Versions {
         let mut is_current = lock(liveness);
         if !is_current() {
             let (counters, liveness) = open()?;
+            // A restored copy of our table would count through our stamps a second time.
+            let all = &counters.get()[usize::from(Counter::ALL.0)];
+            if all.load(SeqCst).abs_diff(self.counter(Counter::ALL).load(SeqCst)) < KINSHIP {
+                all.store(random(), SeqCst);
+            }
             self.counters.switch_to(counters);
             *is_current = liveness;
         }
