@@ -1,0 +1,5 @@
+//! What was opened before `fork` works in each child, as pre-fork servers need.
+
+mod caches;
+mod forked;
+mod parts;
