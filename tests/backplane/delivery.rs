@@ -63,7 +63,9 @@ fn nothing_from_before_the_subscription_arrives() {
 
 #[test]
 fn racing_publishers_arrive_whole_once_and_in_order() {
-    const EACH: usize = 600;
+    // Windows queues only a few hundred events, and reports a gap when a subscriber falls behind.
+    const EACH: usize = if cfg!(windows) { 50 } else { 600 };
+    support::logged();
     let sandbox = Sandbox::new();
     let subscriptions = [open, open_polling].map(|open| open(&sandbox.root).subscribe().unwrap());
     let publishers = ["a", "b", "c"].map(|name| {
@@ -83,7 +85,8 @@ fn racing_publishers_arrive_whole_once_and_in_order() {
         let mut counts = HashMap::new();
         for _ in 0..6 * EACH {
             let key = next(subscription);
-            let (writer, number) = key.split_once(' ').expect("no gap");
+            let (writer, number) =
+                key.split_once(' ').unwrap_or_else(|| panic!("a gap: {:?}", support::logged()));
             let count = counts.entry(writer.to_owned()).or_insert(0);
             assert_eq!(number, count.to_string());
             *count += 1;

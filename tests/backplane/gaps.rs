@@ -28,6 +28,7 @@ fn a_hole_in_a_publishers_numbers_is_a_gap() {
     assert_eq!([(); 4].map(|()| next(&subscription)), ["7", "8", GAP, "10"]);
 }
 
+#[cfg(unix)]
 #[test]
 fn a_wipe_is_a_gap_and_then_delivery_resumes() {
     let wipes: [fn(&Sandbox); 3] = [

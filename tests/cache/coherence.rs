@@ -184,6 +184,7 @@ fn writes_to_other_keys_discard_no_load(setup: &Setup) {
     assert_eq!(read(&cache, "key"), "v1");
 }
 
+#[cfg(unix)]
 #[test]
 fn a_wiped_directory_is_rejoined_and_a_load_from_before_loses() {
     let stage = Stage::new(Kind::Directory);

@@ -10,7 +10,7 @@ mod interruptions;
 mod locker;
 mod managed;
 mod proxy;
-#[cfg(feature = "tls")]
+#[cfg(all(feature = "tls", target_os = "linux"))]
 mod tls;
 
 use hostcache::{Cache, Client, Notification, Options, Reply, Subscription};

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use hostcache::{Access, Directory, ErrorKind, FileLocker, Locker};
 
+use crate::held_files_below;
 use crate::support::contract::hostile_names;
-use crate::support::{Child, Parent, Sandbox, files_below, private_directory};
+use crate::support::{Child, Parent, Sandbox, private_directory};
 
 /// Deletes a directory that is outside any sandbox.
 struct Cleanup(PathBuf);
@@ -178,7 +179,7 @@ fn hostile_part_names_stay_distinct_and_inside_the_directory() {
     };
     let guards: Vec<_> = hostile_names().iter().map(take).collect();
     assert_eq!(fs::read_dir(sandbox.path("root/locks")).unwrap().count(), guards.len());
-    assert_eq!(files_below(sandbox.path("root/locks")).len(), guards.len());
+    assert_eq!(held_files_below(sandbox.path("root/locks")).len(), guards.len());
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 1);
 }
 

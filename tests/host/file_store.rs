@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use hostcache::{Access, Directory, ErrorKind, Expiry, FileStore, Store, TestClock};
 
+use crate::files_below;
 use crate::support::contract::{Fixture, Time, built_in_store_contract};
-use crate::support::{Child, PATIENCE, Sandbox, files_below, millis, private_directory, scaled};
+use crate::support::{Child, PATIENCE, Sandbox, millis, private_directory, scaled};
 
 fn fixture() -> Fixture {
     let (sandbox, clock) = (Sandbox::new(), TestClock::new());

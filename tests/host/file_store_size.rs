@@ -5,7 +5,8 @@ use std::fs;
 use hostcache::{ErrorKind, Expiry, FileStore, FileStoreBuilder, Store, TestClock};
 
 use crate::file_store::{set, shard_files, store, text};
-use crate::support::{Child, Parent, Sandbox, files_below, private_directory, scaled, seconds};
+use crate::files_below;
+use crate::support::{Child, Parent, Sandbox, private_directory, scaled, seconds};
 
 pub const BLOCK: u64 = 4096;
 

@@ -245,7 +245,8 @@ fn hostile_lock_names_stay_distinct_and_inside_the_folder() {
     let (locker, names) = (locker(&sandbox.root), hostile_names());
     let guards: Vec<_> = names.iter().map(|name| try_once(&locker, name).unwrap()).collect();
     assert!(names.iter().all(|name| try_once(&locker, name).is_none()));
-    assert_eq!(fs::read_dir(folder(&sandbox)).unwrap().count(), guards.len());
+    assert_eq!(crate::held_files_below(folder(&sandbox)).len(), guards.len());
+    assert!(fs::read_dir(folder(&sandbox)).unwrap().all(|entry| !entry.unwrap().path().is_dir()));
 }
 
 #[cfg(unix)]

@@ -14,3 +14,24 @@ mod permissions;
 mod shared_store;
 #[cfg(unix)]
 mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::path::{Path, PathBuf};
+
+/// The files below `folder`, without the empty one that stands for each shard's lock on Windows.
+fn files_below(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let mut files = support::files_below(folder);
+    files.retain(|path| !(cfg!(windows) && path.ends_with(".guard")));
+    files
+}
+
+/// The files below `folder` while locks are held there. Some versions of Windows list a lock's
+/// deleted temporary name until it is closed.
+fn held_files_below(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let is_temporary =
+        |path: &Path| path.file_name().unwrap().to_str().unwrap().starts_with(".tmp-");
+    let mut files = files_below(folder);
+    files.retain(|path| !(cfg!(windows) && is_temporary(path)));
+    files
+}

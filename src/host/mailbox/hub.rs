@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
 use crossbeam_channel::{Receiver, Sender};
-use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::event::{ModifyKind, RenameMode};
+use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::Mailbox;
 use super::channel::{Channel, is_message};
@@ -165,7 +166,7 @@ fn contain(work: impl FnOnce()) {
 fn handle(subscribers: &[Arc<Subscriber>], event: notify::Result<Event>) {
     let reason = match event {
         Ok(event) if event.need_rescan() => "the OS's event queue overflowed".to_owned(),
-        Ok(event) if event.kind.is_remove() => return,
+        Ok(event) if is_departure(event.kind) => return,
         Ok(event) => return event.paths.iter().for_each(|path| route(subscribers, path)),
         Err(error) => format!("the watcher failed: {}", error.to_string().escape_debug()),
     };
@@ -174,6 +175,11 @@ fn handle(subscribers: &[Arc<Subscriber>], event: notify::Result<Event>) {
         inbox.gap(&reason);
         inbox.rescan();
     }
+}
+
+/// On Windows, a file is removed by first renaming it.
+fn is_departure(kind: EventKind) -> bool {
+    matches!(kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(RenameMode::From)))
 }
 
 fn route(subscribers: &[Arc<Subscriber>], path: &Path) {
@@ -191,5 +197,69 @@ fn route(subscribers: &[Arc<Subscriber>], path: &Path) {
         if is_known || inbox.channel.has(name) {
             inbox.receive(name);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use notify::event::CreateKind;
+
+    use super::*;
+    use crate::{Access, Action, Backplane, Directory, FileBackplane, Notification, Subscription};
+
+    const CREATED: EventKind = EventKind::Create(CreateKind::File);
+
+    /// A subscriber outside the hub, which hears only of the events that a test makes up.
+    fn detached(directory: &Directory, channel: &str) -> (Arc<Subscriber>, Subscription) {
+        let mailbox = FileBackplane::new(directory, channel).unwrap().mailbox.clone();
+        let (made, subscribers) = crossbeam_channel::unbounded();
+        let subscription = Subscription::new(move |notifier| {
+            let channel = mailbox.place.last_opened();
+            let subscriber = Subscriber::new(&mailbox, channel, Mode::Watching, None, notifier)?;
+            made.send(Arc::new(subscriber)).unwrap();
+            Ok(())
+        });
+        (subscribers.recv().unwrap(), subscription.unwrap())
+    }
+
+    fn heard(subscription: &Subscription) -> Vec<String> {
+        let describe = |notification| match notification {
+            Notification::Message(message) => message.key().to_owned(),
+            Notification::Gap => "<gap>".to_owned(),
+        };
+        subscription.receiver().try_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn merged_events_under_another_spelling_deliver_once_and_to_the_right_channel() {
+        let temp = tempfile::tempdir().unwrap();
+        let directory = Directory::open(temp.path(), Access::Owner).unwrap();
+        let [(news, of_news), (sport, of_sport)] =
+            ["news", "sport"].map(|channel| detached(&directory, channel));
+        let publisher = FileBackplane::new(&directory, "news").unwrap();
+        ["a", "b"].iter().for_each(|key| publisher.publish(Action::Remove, key).unwrap());
+        let names = lock(&news.inbox).channel.folder.names(8).unwrap();
+        let last = names.iter().filter(|name| is_message(name)).max().unwrap();
+
+        let subscribers = [news, sport];
+        for kind in [CREATED, EventKind::Modify(ModifyKind::Name(RenameMode::Any))] {
+            handle(&subscribers, Ok(Event::new(kind).add_path(Path::new("/alias").join(last))));
+        }
+        assert_eq!(heard(&of_news), ["a", "b"]);
+        assert_eq!(heard(&of_sport), [""; 0]);
+    }
+
+    #[test]
+    fn a_missing_message_is_a_gap_when_it_arrives_but_not_when_it_is_renamed_away() {
+        let temp = tempfile::tempdir().unwrap();
+        let directory = Directory::open(temp.path(), Access::Owner).unwrap();
+        let (subscriber, subscription) = detached(&directory, "news");
+        let after = |kind| {
+            let event = Event::new(kind).add_path(subscriber.path.join("gone.msg"));
+            handle(std::slice::from_ref(&subscriber), Ok(event));
+            heard(&subscription)
+        };
+        assert_eq!(after(EventKind::Modify(ModifyKind::Name(RenameMode::From))), [""; 0]);
+        assert_eq!(after(CREATED), ["<gap>"]);
     }
 }

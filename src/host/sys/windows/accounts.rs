@@ -25,8 +25,11 @@ const AUTHENTICATED_USERS: &str = "S-1-5-11";
 /// Everyone, Authenticated Users and Users.
 const BROAD_GROUPS: [&str; 3] = ["S-1-1-0", AUTHENTICATED_USERS, "S-1-5-32-545"];
 
+/// Owns what an elevated process creates.
+const ADMINISTRATORS: &str = "S-1-5-32-544";
+
 /// The system and its administrators, whom no list keeps out, and the two that stand for the owner.
-const TRUSTED: [&str; 4] = ["S-1-5-18", "S-1-5-32-544", "S-1-3-0", "S-1-3-4"];
+const TRUSTED: [&str; 4] = ["S-1-5-18", ADMINISTRATORS, "S-1-3-0", "S-1-3-4"];
 
 /// An [`Access`] with its group looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +43,7 @@ impl Sharing {
     pub(crate) fn resolve(access: &Access) -> io::Result<Self> {
         Ok(match access {
             Access::Owner => Self::Owner,
-            Access::Group(group) => Self::Group(Sid::named(group.trim()).map_err(|cause| {
+            Access::Group(group) => Self::Group(Sid::of_group(group.trim()).map_err(|cause| {
                 io::Error::new(
                     io::ErrorKind::NotFound,
                     format!("there is no group {group:?}: {cause}"),
@@ -75,9 +78,10 @@ impl Sharing {
 
     /// Gives an unused root this sharing, if it is this user's to change.
     pub(crate) fn adopt(self, root: &Handle) -> io::Result<()> {
-        if Permissions::of(root.path())?.owner == Sid::current()? || self.check(root).is_ok() {
+        let owner = Permissions::of(root.path())?.owner;
+        if owner == Sid::current()? || is_among(&owner, &[ADMINISTRATORS]) {
             match self.descriptor()?.apply(root.path()) {
-                // Another user made it a moment ago.
+                // This process is not elevated, so the directory is not its own.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                 applied => applied?,
             }
@@ -89,10 +93,12 @@ impl Sharing {
     pub(crate) fn check(self, root: &Handle) -> io::Result<()> {
         let (Permissions { owner, allowed }, user) =
             (Permissions::of(root.path())?, Sid::current()?);
-        let is_among = |sid: &Sid, list: &[&str]| list.contains(&&*sid.to_string());
         let is_stranger = |sid: &Sid| match self {
             Self::Owner => *sid != user && !is_among(sid, &TRUSTED),
-            Self::Group(group) => *sid != group && is_among(sid, &BROAD_GROUPS),
+            Self::Group(group) if *sid == group || *sid == user => false,
+            // Whoever created it is taken for a member, which only their own token could prove.
+            Self::Group(_) if *sid == owner => is_among(sid, &BROAD_GROUPS),
+            Self::Group(_) => !is_among(sid, &TRUSTED),
             Self::Everyone => false,
         };
         if is_stranger(&owner) {
@@ -103,6 +109,10 @@ impl Sharing {
             None => Ok(()),
         }
     }
+}
+
+fn is_among(sid: &Sid, list: &[&str]) -> bool {
+    list.contains(&&*sid.to_string())
 }
 
 fn refused(why: String) -> io::Error {

@@ -38,7 +38,7 @@ fn carefully() -> OpenOptions {
 
 fn despite_interference<T>(mut operation: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let deadline = Deadline::after(INTERFERENCE);
-    let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(32));
+    let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(4));
     loop {
         let result = operation();
         let code = result.as_ref().err().and_then(io::Error::raw_os_error).map(|code| code as u32);
@@ -137,15 +137,16 @@ impl Handle {
         despite_interference(|| fs::hard_link(self.path.join(name), to.path.join(new_name)))
     }
 
-    /// Moves the file `name` to `new_name` in `to`, which no reader has open.
+    /// Moves the file `name` to `new_name` in `to`, waiting briefly for any reader of that.
     pub(crate) fn rename(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
         despite_interference(|| fs::rename(self.path.join(name), to.path.join(new_name)))
     }
 
     /// Moves the file `name` over `target`, which exists and may be open.
     pub(crate) fn replace(&self, name: &str, target: &str) -> io::Result<()> {
-        // Older systems refuse while a reader has the target open. Readers then see a brief miss.
-        fs::rename(self.path.join(name), self.path.join(target)).or_else(|_| {
+        // Older systems refuse while a reader has the target open, which is not for long. Only one
+        // that keeps it open makes the others see a brief miss.
+        self.rename(name, self, target).or_else(|_| {
             self.remove(target)?;
             self.rename(name, self, target)
         })

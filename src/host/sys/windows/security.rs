@@ -14,15 +14,16 @@ use windows_sys::Win32::Security::Authorization::{
 use windows_sys::Win32::Security::{
     ACCESS_ALLOWED_ACE, ACE_HEADER, CopySid, DACL_SECURITY_INFORMATION, GetAce,
     GetTokenInformation, LookupAccountNameW, OWNER_SECURITY_INFORMATION,
-    PROTECTED_DACL_SECURITY_INFORMATION, PSID, SECURITY_ATTRIBUTES, SetFileSecurityW, TOKEN_QUERY,
-    TOKEN_USER, TokenUser,
+    PROTECTED_DACL_SECURITY_INFORMATION, PSID, SECURITY_ATTRIBUTES, SetFileSecurityW, SidTypeAlias,
+    SidTypeGroup, SidTypeWellKnownGroup, TOKEN_QUERY, TOKEN_USER, TokenUser,
 };
 use windows_sys::Win32::Storage::FileSystem::CreateDirectoryW;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
 use super::{from_wide, succeeded, wide};
 
-const ACCESS_ALLOWED: u8 = 0;
+/// The types of entry that grant rights, outright or on a condition. They start alike.
+const GRANTING: [u8; 2] = [0, 9];
 
 /// Memory that Windows allocated for us.
 struct Allocation(*mut c_void);
@@ -68,8 +69,8 @@ impl Sid {
         }
     }
 
-    /// Looks up an account's name, or reads an identifier such as `S-1-5-11`.
-    pub(super) fn named(name: &str) -> io::Result<Self> {
+    /// Looks up a group's name, or reads an identifier such as `S-1-5-11`.
+    pub(super) fn of_group(name: &str) -> io::Result<Self> {
         let text = wide(name)?;
         if name.starts_with("S-1-") {
             let mut parsed = Allocation(null_mut());
@@ -93,6 +94,10 @@ impl Sid {
                 &raw mut kind,
             )
         })?;
+        // Users and domains have names too, and the empty name finds a domain.
+        if ![SidTypeGroup, SidTypeAlias, SidTypeWellKnownGroup].contains(&kind) {
+            return Err(io::Error::other("that is another kind of account"));
+        }
         Ok(sid)
     }
 }
@@ -191,12 +196,47 @@ impl Permissions {
             for index in 0..(*list).AceCount {
                 let mut entry = null_mut();
                 succeeded(GetAce(list, index.into(), &raw mut entry))?;
-                if (*entry.cast::<ACE_HEADER>()).AceType == ACCESS_ALLOWED {
+                if GRANTING.contains(&(*entry.cast::<ACE_HEADER>()).AceType) {
                     let entry = entry.cast::<ACCESS_ALLOWED_ACE>();
                     allowed.push((Sid::copy((&raw mut (*entry).SidStart).cast())?, (*entry).Mask));
                 }
             }
             Ok(Self { owner: Sid::copy(owner)?, allowed })
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use windows_sys::Win32::Security::Authorization::ConvertSecurityDescriptorToStringSecurityDescriptorW;
+
+    use super::*;
+    use crate::Access;
+    use crate::sys::Sharing;
+
+    fn spelled(access: &Access) -> String {
+        let descriptor = Sharing::resolve(access).unwrap().descriptor().unwrap();
+        let mut text = Allocation(null_mut());
+        // SAFETY: the descriptor is valid. On success `text` ends in a zero.
+        unsafe {
+            succeeded(ConvertSecurityDescriptorToStringSecurityDescriptorW(
+                descriptor.0.0,
+                SDDL_REVISION_1,
+                DACL_SECURITY_INFORMATION,
+                (&raw mut text.0).cast(),
+                null_mut(),
+            ))
+            .unwrap();
+            from_wide(text.0.cast()).into_string().unwrap()
+        }
+    }
+
+    #[test]
+    fn sharing_adds_one_inheritable_modify_right_to_the_owners_acl() {
+        let own = spelled(&Access::Owner);
+        assert!(own.starts_with("D:P(A;OICI;FA;;;") && own.matches('(').count() == 1, "{own}");
+        assert_eq!(spelled(&Access::Everyone), format!("{own}(A;OICI;0x1301bf;;;AU)"));
+        let backup_operators = Access::Group("S-1-5-32-551".into());
+        assert_eq!(spelled(&backup_operators), format!("{own}(A;OICI;0x1301bf;;;BO)"));
     }
 }
