@@ -102,8 +102,10 @@ pub fn zipf(keys: usize, skew: f64, count: usize, seed: u64) -> Vec<usize> {
     (0..count).map(|_| draw(random.random())).collect()
 }
 
+type Role = fn(&[String]);
+
 /// Runs the benchmarks whose names are on the command line, or all, unless this is a child.
-pub fn run(benchmarks: &[(&str, fn())], roles: &[(&str, fn(&[String]))]) {
+pub fn run(benchmarks: &[(&str, fn())], roles: &[(&str, Role)]) {
     let arguments: Vec<_> =
         std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [flag, role, arguments @ ..] = &arguments[..]

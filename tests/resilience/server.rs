@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use hostcache::{CacheBuilder, Client, Command, Executor, Reply, RespStore, Result, TestClock};
 
+use crate::support::PATIENCE;
+#[cfg(unix)]
+use crate::support::seconds;
 use crate::support::setups::{Kind, NAME, Stage};
-use crate::support::{PATIENCE, seconds};
 use crate::*;
 
 struct Meter {
