@@ -4,11 +4,11 @@
 //! lets all but one of a key's callers wait here instead of at the store.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 
-use crate::process::lock;
+use super::sync::{Condvar, Mutex, lock, wait_while};
 use crate::versions::Stamp;
 use crate::wait::Deadline;
 
@@ -144,7 +144,7 @@ impl Ticket<'_> {
         let (turn, ended) = (found.turn, found.turn_ended.get_or_insert_default().clone());
         let goes_on =
             |state: &mut State| state.keys.get(self.key).is_some_and(|found| found.turn == turn);
-        !goes_on(&mut deadline.wait_while(&ended, state, goes_on))
+        !goes_on(&mut wait_while(deadline, &ended, state, goes_on))
     }
 }
 

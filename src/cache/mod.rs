@@ -12,6 +12,8 @@ mod engine;
 mod entry;
 mod follower;
 mod guarded;
+#[cfg(test)]
+mod interleavings;
 mod life;
 mod load;
 mod local;
@@ -26,6 +28,7 @@ mod reentry;
 mod replay;
 mod stats;
 mod storeless;
+mod sync;
 mod turns;
 mod workers;
 mod write;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::sync::thread_local;
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {

@@ -7,12 +7,12 @@
 //! key's stamp. Without one, the holder's process releases the lock when it hears of the write.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
+use super::sync::{Mutex, lock};
 use super::turns::{Taken, Turns};
 use crate::backend::{Address, Backend, Found, Leases, Put};
 use crate::clock::{Clock, Timestamp};
-use crate::process::{lock, random};
+use crate::process::random;
 use crate::versions::Stamp;
 use crate::wait::Deadline;
 use crate::{Expiry, LockGuard, Result};
