@@ -9,6 +9,7 @@
 //!
 //! So a load that began before a write cannot be stored after it.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -126,6 +127,15 @@ pub(crate) trait Leases {
 
     /// Lets the leases lapse instead of ending them on drop, because the store does not answer.
     fn abandon(&mut self) {}
+}
+
+/// A backend whose entries a tool can read, without renewing them or counting a use.
+pub(crate) trait Browse {
+    fn backend(&self) -> &dyn Backend;
+
+    fn peek(&self, key: &str) -> Found;
+
+    fn scan(&self, visit: &mut dyn FnMut(&str, Found) -> ControlFlow<()>) -> Result<()>;
 }
 
 /// A store as one cache's shared level.

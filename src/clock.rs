@@ -17,6 +17,11 @@ impl Timestamp {
     /// The end of the year 9999, the last time that .NET can represent.
     pub(crate) const LATEST: Self = Self(253_402_300_799_999);
 
+    /// `None` if this is later than a calendar can say.
+    pub(crate) fn to_system_time(self) -> Option<SystemTime> {
+        (self <= Self::LATEST).then(|| UNIX_EPOCH + Duration::from_millis(self.0))
+    }
+
     pub(crate) fn earlier_by(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(millis(duration)))
     }

@@ -55,6 +55,8 @@ pub enum ErrorKind {
     InvalidInput,
     /// The operating system or the server refused access, or a directory is not safe to use.
     PermissionDenied,
+    /// There is no such directory or cache, and it was not to be created.
+    NotFound,
     /// A file operation failed.
     Io,
     /// Stored or received bytes are not what was written.

@@ -37,6 +37,7 @@ pub mod fuzzing;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzzing;
 mod host;
+mod inspect;
 mod limits;
 mod locker;
 mod message;
@@ -50,13 +51,14 @@ use host::sys;
 
 pub use backplane::{Backplane, Notification, Notifier, Subscription};
 pub use cache::{
-    Answer, Cache, CacheBuilder, Codec, Entry, Event, EventKind, OnWaitTimeout, Options, RawBytes,
-    Stats,
+    Answer, Cache, CacheBuilder, Codec, Entry, EntryInfo, Event, EventKind, OnWaitTimeout, Options,
+    RawBytes, Stats,
 };
 pub use clock::TestClock;
 pub use error::{Error, ErrorKind, LoadError, Outcome, Result};
 pub use expiry::Expiry;
 pub use host::*;
+pub use inspect::Inspector;
 pub use locker::{LockGuard, Locker};
 pub use message::{Action, Message, Target};
 pub use resp::*;

@@ -51,6 +51,15 @@ pub struct CacheBuilder<V> {
     clock: Option<TestClock>,
 }
 
+/// How a directory records the stores that have no name of their own. These texts are stored.
+pub(crate) struct StoreName;
+
+impl StoreName {
+    pub(crate) const DIRECTORY: &str = "the files in its directory";
+    pub(crate) const NONE: &str = "no store";
+    const CUSTOM: &str = "a custom store";
+}
+
 enum SecondLevel {
     Store(Arc<dyn Store>),
     Server(Client),
@@ -254,9 +263,9 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         };
         let store_name = match (&binding, self.second_levels.first()) {
             (Some(Binding { identity, .. }), _) => identity,
-            (None, Some(SecondLevel::MemoryOnly)) => "no store",
-            (None, Some(_)) => "a store of the application's",
-            (None, None) => "the directory's own store",
+            (None, Some(SecondLevel::MemoryOnly)) => StoreName::NONE,
+            (None, Some(_)) => StoreName::CUSTOM,
+            (None, None) => StoreName::DIRECTORY,
         };
         let versions = match &self.directory {
             Some(directory) => join_cache(directory, &self.name, store_name)?,

@@ -205,8 +205,13 @@ impl Markers<'_> {
         Err(too_contended())
     }
 
+    /// The marker is replaced, because it is also how tools find a cache on a server.
     pub(super) fn clear(&self) -> Result<()> {
-        self.0.delete(Address::Epoch)
+        let epoch = Marker { generation: random(), number: 0, removed: Vec::new() }.encode();
+        // Deleting does as well, and needs no free space.
+        self.0
+            .write(Address::Epoch, &epoch, Expiry::never())
+            .or_else(|_| self.0.delete(Address::Epoch))
     }
 
     /// Creates a missing marker. One with a `span` (now, and until when it is needed) expires,

@@ -12,6 +12,7 @@ mod engine;
 mod entry;
 mod follower;
 mod guarded;
+mod info;
 #[cfg(test)]
 mod interleavings;
 mod life;
@@ -40,10 +41,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use builder::CacheBuilder;
+pub(crate) use builder::StoreName;
 use codec::MessagePack;
 pub use codec::{Codec, RawBytes};
 use engine::{Announcer, Engine};
 pub use entry::Entry;
+pub use info::EntryInfo;
+pub(crate) use info::describe;
 use load::{Load, Purpose};
 pub use options::{OnWaitTimeout, Options};
 pub use stats::{Event, EventKind, Stats};

@@ -1,7 +1,5 @@
 //! Finds what memory and the store hold for some keys.
 
-use std::time::Duration;
-
 use super::Answer;
 use super::codec::codec_error;
 use super::engine::{Engine, Levels, Value};
@@ -13,9 +11,6 @@ use super::stats::EventKind;
 use crate::backend::{Address, Backend, Found, Put, Replaces};
 use crate::clock::Timestamp;
 use crate::{ErrorKind, Expiry, Result};
-
-/// A record from further in the future than this was written before the clock was set back.
-const CLOCK_SKEW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Level {
@@ -251,9 +246,8 @@ impl Stored {
     fn check(key: &str, found: Found, epoch: Option<u64>, now: Timestamp) -> Self {
         let replaces = Replaces::found(&found);
         let check = |bytes: Vec<u8>| {
-            let Record { epoch: own_epoch, written_at, life, value } = Record::decode(key, &bytes)?;
-            let is_valid =
-                Some(own_epoch) == epoch && written_at <= now + CLOCK_SKEW && now < life.kept_until;
+            let record = Record::decode(key, &bytes)?;
+            let (is_valid, Record { life, value, .. }) = (record.is_current(epoch, now), record);
             let value_len = value.map(<[u8]>::len);
             Ok(is_valid.then_some(Valid { bytes, life, value_len }))
         };

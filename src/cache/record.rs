@@ -24,6 +24,9 @@ const HAS_REFRESH: u8 = 4;
 const HAS_FAILURE: u8 = 8;
 const HAS_VALIDATOR: u8 = 16;
 
+/// A record from further in the future than this was written before the clock was set back.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
+
 const MAX_TAGS: usize = 64;
 const MAX_TAG_BYTES: usize = 256;
 const MAX_VALIDATOR_BYTES: usize = 1024;
@@ -59,6 +62,13 @@ fn checksum(key: &str, version: u8, body: &[u8]) -> [u8; 8] {
 }
 
 impl<'a> Record<'a> {
+    /// Whether it is of the present epoch and time. Its tags remain to be checked.
+    pub(super) fn is_current(&self, epoch: Option<u64>, now: Timestamp) -> bool {
+        Some(self.epoch) == epoch
+            && self.written_at <= now + CLOCK_SKEW
+            && now < self.life.kept_until
+    }
+
     /// No two encodings start alike, which lets a conditional write name a record by its start.
     pub(crate) fn encode(&self, key: &str) -> Vec<u8> {
         let (life, details) = (&self.life, self.life.details());

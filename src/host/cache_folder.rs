@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::directory::Area;
 use super::folder::Folder;
+use super::names::escape;
 use super::table::open_table;
 use crate::process::random;
 use crate::sys::FileRole;
@@ -13,7 +14,8 @@ use crate::{Access, Directory, Error, ErrorKind, Result};
 const BINDING_FILE: &str = "binding";
 const BINDING_PREFIX: &str = "hostcache binding ";
 const BINDING_VERSION: u32 = 1;
-const MAX_BINDING_BYTES: usize = 1 << 20;
+const MAX_BINDING_BYTES: usize = 16 << 10;
+const MAX_LISTED_CACHES: usize = 65_536;
 
 /// Joins the cache `name`, whose second level is `store`.
 ///
@@ -36,7 +38,6 @@ pub(crate) fn join_cache(directory: &Directory, name: &str, store: &str) -> Resu
 /// Records the cache's store, or checks it. With two stores, a removal could succeed against one
 /// while the other went on serving the value.
 fn bind(folder: &Folder, name: &str, store: &str) -> Result<()> {
-    let store = store.escape_debug().to_string();
     let mut bound = read_binding(folder);
     if bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::Damaged)
         && folder.remove(BINDING_FILE).is_ok()
@@ -45,15 +46,15 @@ fn bind(folder: &Folder, name: &str, store: &str) -> Result<()> {
         bound = Ok(None);
     }
     if matches!(bound, Ok(None)) {
-        let contents = format!("{BINDING_PREFIX}{BINDING_VERSION}\n{store}\n{name}");
+        let contents = format!("{BINDING_PREFIX}{BINDING_VERSION}\n{}\n{name}", one_line(store));
         folder.create(BINDING_FILE, contents.as_bytes(), FileRole::Data)?;
         bound = read_binding(folder);
     }
     match bound {
-        Ok(Some(bound)) if bound.store != store => Err(Error::config(format!(
+        Ok(Some(bound)) if !bound.uses(store) => Err(Error::config(format!(
             "the cache {name:?} uses {}, but this process gives it {store}; to switch on purpose, \
              stop its processes and delete {}",
-            bound.store.replace(char::is_control, "?"),
+            bound.store(),
             folder.path.display()
         ))),
         // Another user planted it, and only they can remove it.
@@ -65,8 +66,39 @@ fn bind(folder: &Folder, name: &str, store: &str) -> Result<()> {
     }
 }
 
-struct Bound {
+/// The caches in `directory`.
+pub(crate) fn bound_caches(directory: &Directory) -> Result<Vec<Bound>> {
+    let Some(area) = directory.existing_area(Area::Caches)? else { return Ok(Vec::new()) };
+    let read = |name: &String| {
+        let bound = area
+            .existing_child(name)
+            .and_then(|folder| folder.map_or(Ok(None), |folder| read_binding(&folder)));
+        bound
+            .inspect_err(|error| log::warn!("skipping a cache: {error}"))
+            .ok()?
+            .filter(|bound| escape(&bound.name) == *name)
+    };
+    Ok(area.names(MAX_LISTED_CACHES)?.iter().filter_map(read).collect())
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, "?")
+}
+
+/// What a directory records of a cache.
+pub(crate) struct Bound {
+    pub(crate) name: String,
     store: String,
+}
+
+impl Bound {
+    pub(crate) fn uses(&self, store: &str) -> bool {
+        self.store == one_line(store)
+    }
+
+    pub(crate) fn store(&self) -> String {
+        one_line(&self.store)
+    }
 }
 
 fn read_binding(folder: &Folder) -> Result<Option<Bound>> {
@@ -80,7 +112,9 @@ fn read_binding(folder: &Folder) -> Result<Option<Bound>> {
         (Some(version), ..) if version > BINDING_VERSION => {
             Err(Error::newer_format("cache", version).at(path.display()))
         }
-        (Some(_), Some(store), Some(_name)) => Ok(Some(Bound { store: store.to_owned() })),
+        (Some(_), Some(store), Some(name)) => {
+            Ok(Some(Bound { name: name.to_owned(), store: store.to_owned() }))
+        }
         _ => Err(Error::new(ErrorKind::Damaged, format!("{} is damaged", path.display()))),
     }
 }

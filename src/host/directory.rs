@@ -33,6 +33,26 @@ pub enum Access {
     Everyone,
 }
 
+/// What kind of filesystem a [`Directory`] is on, with its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Filesystem {
+    /// It belongs to this machine.
+    Local(String),
+    /// It is a network share, where locks, watches and shared memory cannot be relied on.
+    Network(String),
+    /// It may be either.
+    Unknown(String),
+}
+
+impl Filesystem {
+    /// A name such as `ext4` or `nfs`.
+    pub fn name(&self) -> &str {
+        let (Self::Local(name) | Self::Network(name) | Self::Unknown(name)) = self;
+        name
+    }
+}
+
 /// A directory on a local filesystem, through which processes share caches, locks and messages.
 ///
 /// Clones are cheap. If the directory is deleted while in use, it is created again.
@@ -67,11 +87,19 @@ impl Directory {
     /// # Errors
     /// Fails if the account has no home directory, and as [`open`](Self::open) does.
     pub fn user(name: &str) -> Result<Self> {
+        Self::open(Self::user_path(name)?, Access::Owner)
+    }
+
+    /// Where [`user`](Self::user) would open. It creates nothing.
+    ///
+    /// # Errors
+    /// Fails if the account has no home directory.
+    pub fn user_path(name: &str) -> Result<PathBuf> {
         let base = sys::user_base().map_err(|cause| {
             Error::config(format!("{cause}; give a path to Directory::open instead"))
                 .caused_by(cause)
         })?;
-        Self::open(base.join("hostcache").join(escape(name)), Access::Owner)
+        Ok(base.join("hostcache").join(escape(name)))
     }
 
     /// Opens the directory that every user shares for the application `name`, with
@@ -85,8 +113,16 @@ impl Directory {
     /// # Errors
     /// As for [`open`](Self::open).
     pub fn machine(name: &str) -> Result<Self> {
+        Self::open(Self::machine_path(name)?, Access::Everyone)
+    }
+
+    /// Where [`machine`](Self::machine) would open. It creates nothing.
+    ///
+    /// # Errors
+    /// Fails if the system cannot say where its shared data is.
+    pub fn machine_path(name: &str) -> Result<PathBuf> {
         let base = sys::machine_base().map_err(|cause| Error::config(cause.to_string()))?;
-        Self::open(base.join(format!("hostcache-{}", escape(name))), Access::Everyone)
+        Ok(base.join(format!("hostcache-{}", escape(name))))
     }
 
     /// Opens the directory at `path`, creating it and its parents if need be.
@@ -122,6 +158,36 @@ impl Directory {
         Ok(Self(Arc::new(Root { path, access, sharing, opened })))
     }
 
+    /// Opens a directory that [`open`](Self::open) has laid out before, with the access that its
+    /// permissions show. It is for tools, which should not act on a mistyped path.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`] if there is no such directory, and otherwise as for
+    /// [`open`](Self::open).
+    pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
+        let typed = path.as_ref();
+        let failed = |cause| Error::io("open the directory", typed, cause);
+        if !typed.is_dir() && typed.try_exists().map_err(failed)?
+            || !typed.join(LAYOUT_FILE).try_exists().map_err(failed)?
+        {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("there is no hostcache directory at {}", typed.display()),
+            ));
+        }
+        let root = sys::canonical(typed).and_then(|path| Handle::open(&path));
+        Self::open(typed, root.and_then(|root| sys::access_of(&root)).map_err(failed)?)
+    }
+
+    /// The filesystem that the directory is on.
+    ///
+    /// # Errors
+    /// Fails if the system cannot say.
+    pub fn filesystem(&self) -> Result<Filesystem> {
+        let root = self.root()?;
+        sys::filesystem(&root.handle).map_err(root.failed("inspect", ""))
+    }
+
     /// The directory's absolute path, with links resolved.
     pub fn path(&self) -> &Path {
         &self.0.path
@@ -135,6 +201,10 @@ impl Directory {
     /// Opens the folder of the part called `name`, creating whatever is missing.
     pub(crate) fn folder(&self, area: Area, name: &str) -> Result<Folder> {
         self.root()?.child(area.folder_name())?.child(&escape(name))
+    }
+
+    pub(crate) fn existing_area(&self, area: Area) -> Result<Option<Folder>> {
+        self.root()?.existing_child(area.folder_name())
     }
 
     fn root(&self) -> Result<Arc<Folder>> {

@@ -12,10 +12,10 @@ pub(crate) mod store;
 pub(crate) mod sys;
 mod table;
 
-pub use directory::{Access, Directory};
+pub use directory::{Access, Directory, Filesystem};
 pub use locker::{FileLocker, FileLockerBuilder};
 pub use mailbox::{FileBackplane, FileBackplaneBuilder};
 pub use store::{FileStore, FileStoreBuilder};
 
-pub(crate) use cache_folder::join_cache;
+pub(crate) use cache_folder::{bound_caches, join_cache};
 pub(crate) use directory::Area;

@@ -18,6 +18,9 @@ pub(super) const LEASE_SUFFIX: &str = ".lease";
 /// Marks a record that is never evicted, because its loss would cost a whole cache.
 pub(super) const PINNED_SUFFIX: &str = ".pinned";
 
+/// A shard's listing stops here, whatever was planted in it.
+pub(super) const MAX_SHARD_NAMES: usize = 1 << 20;
+
 /// Files up to this size are read with one call.
 const SMALL_FILE_BYTES: usize = 16 << 10;
 

@@ -1,5 +1,6 @@
 //! The embedded store: one file per key.
 
+mod browse;
 mod entry;
 pub(crate) mod format;
 mod lease;
@@ -23,7 +24,7 @@ use super::place::Place;
 use crate::backend::{Address, Backend, Binding, Found, Leases, Put, Reach, fill_once};
 use crate::clock::Clock;
 use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
-use crate::{Access, Directory, Error, ErrorKind, Expiry, Result, Store, TestClock, sys};
+use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock, sys};
 
 /// A [`Store`] in a [`Directory`], with one file per key. Clones share it.
 ///
@@ -183,14 +184,7 @@ impl Files {
 
     fn get(&self, shards: &Shards, name: &EntryName) -> Found {
         let Some(folder) = shards.existing(name.shard)? else { return Ok(None) };
-        let entry = match Entry::read(&folder, name) {
-            // It is damage only if it still looks so with no writer at work.
-            Err(error) if error.kind() == ErrorKind::Damaged => {
-                let _no_writer = shards.lock_existing(name.shard, WRITE_LOCK_TIMEOUT)?;
-                Entry::read(&folder, name)?
-            }
-            read => read?,
-        };
+        let entry = shards.read_settled(name.shard, || Entry::read(&folder, name))?;
         let Some(entry) = entry.filter(|entry| self.clock.now() < entry.header.expires_at) else {
             return Ok(None);
         };

@@ -46,6 +46,17 @@ impl Shards {
         self.folder.existing_child(&folder_name(shard))
     }
 
+    /// Runs `read` without the lock. What looks like damage is read again with no writer at work.
+    pub(super) fn read_settled<T>(&self, shard: u8, read: impl Fn() -> Result<T>) -> Result<T> {
+        match read() {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                let _no_writer = self.lock_existing(shard, WRITE_LOCK_TIMEOUT)?;
+                read()
+            }
+            settled => settled,
+        }
+    }
+
     /// Locks a shard, creating it if need be.
     pub(super) fn lock(&self, shard: u8) -> Result<Shard<'_>> {
         self.lock_folder(shard, self.folder.child(&folder_name(shard))?, WRITE_LOCK_TIMEOUT)

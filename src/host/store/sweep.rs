@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::entry::{LEASE_SUFFIX, PINNED_SUFFIX, read_header};
+use super::entry::{LEASE_SUFFIX, MAX_SHARD_NAMES, PINNED_SUFFIX, read_header};
 use super::format::Header;
 use super::lease::holder_of;
 use super::shard::{Shard, Shards};
@@ -30,9 +30,6 @@ const TIDY_EVERY: u64 = 512;
 
 /// A write may take one more step for each this many bytes that it added.
 const BYTES_PER_EXTRA_STEP: u64 = 64 << 10;
-
-/// A shard's listing stops here, whatever was planted in it.
-const MAX_NAMES: usize = 1 << 20;
 
 struct Candidate {
     shard: u8,
@@ -93,7 +90,7 @@ impl Sweeper<'_> {
     fn examine(&self, index: u8, candidates: &mut Vec<Candidate>) -> Result<usize> {
         let usage = &self.shards.usage;
         let Some(shard) = self.shards.lock_existing(index, Duration::ZERO)? else { return Ok(0) };
-        let mut names = shard.folder.names(MAX_NAMES)?;
+        let mut names = shard.folder.names(MAX_SHARD_NAMES)?;
         let unexamined = names.len().saturating_sub(SAMPLE);
         if unexamined > 0 {
             let start = random() as usize % names.len();

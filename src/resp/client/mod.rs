@@ -3,6 +3,7 @@
 mod connection;
 mod pool;
 mod routing;
+mod scan;
 mod socket;
 mod survey;
 #[cfg(feature = "tls")]

@@ -137,6 +137,17 @@ impl Topology {
         endpoints
     }
 
+    pub(super) fn expect_others(&self) {
+        lock(&self.map).shape = Shape::Several;
+    }
+
+    /// The primaries of the last survey, or the only server.
+    pub(super) fn primaries(&self) -> Vec<Arc<Pool>> {
+        let map = lock(&self.map);
+        let surveyed = map.primaries.iter().filter_map(|primary| map.nodes.get(primary));
+        surveyed.chain(map.home.iter().filter(|_| map.primaries.is_empty())).cloned().collect()
+    }
+
     pub(super) fn known_nodes(&self) -> Vec<Endpoint> {
         lock(&self.map).nodes.keys().cloned().collect()
     }

@@ -1,5 +1,6 @@
 //! A store on Redis, Valkey or Ruvio that shares its entries with Ruvio.Extensions.Caching.
 
+mod browse;
 mod keyspace;
 mod leased;
 mod native;
@@ -173,18 +174,12 @@ impl RespStore {
             .get_or_init(|| if is_native { FillProtocol::Native } else { FillProtocol::Leases }))
     }
 
-    /// The second level of the cache `name`, with the same limits as in a directory.
+    /// The second level of the cache `name`.
     pub(crate) fn for_cache(client: &Client, name: &str) -> Result<Binding> {
         if name.trim().is_empty() {
             return Err(Error::config("on a server, the cache's name must not be blank"));
         }
-        let max_key_bytes = name.len() + ENTRY_INFIX.len() + MAX_KEY_BYTES;
-        Ok(bind(Keyspace {
-            executor: Arc::new(client.clone()),
-            instance: name.to_owned(),
-            max_key_bytes,
-            max_value_bytes: LARGEST_VALUE,
-        }))
+        Ok(bind(Keyspace::of_cache(client, name)))
     }
 
     fn keyspace(&self) -> &Keyspace {
@@ -198,6 +193,19 @@ impl RespStore {
         let lease = (self.fill_protocol()? == FillProtocol::Leases)
             .then(|| keyspace.lease_keys(key, &name));
         keyspace.change(&name, sealed.as_ref(), lease.as_ref())
+    }
+}
+
+impl Keyspace {
+    /// It has the same limits as a cache in a directory.
+    fn of_cache(client: &Client, name: &str) -> Self {
+        let max_key_bytes = name.len() + ENTRY_INFIX.len() + MAX_KEY_BYTES;
+        Self {
+            executor: Arc::new(client.clone()),
+            instance: name.to_owned(),
+            max_key_bytes,
+            max_value_bytes: LARGEST_VALUE,
+        }
     }
 }
 

@@ -114,6 +114,16 @@ impl Sharing {
     }
 }
 
+/// The access that a root's mode stands for.
+pub(crate) fn access_of(root: &Handle) -> io::Result<Access> {
+    let found = root.file().metadata()?;
+    Ok(match found.mode() {
+        mode if mode & STICKY != 0 => Access::Everyone,
+        mode if mode & SETGID != 0 && mode & 0o020 != 0 => Access::Group(found.gid().to_string()),
+        _ => Access::Owner,
+    })
+}
+
 fn refused(why: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, why)
 }

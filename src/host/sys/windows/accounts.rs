@@ -115,6 +115,17 @@ fn is_among(sid: &Sid, list: &[&str]) -> bool {
     list.contains(&&*sid.to_string())
 }
 
+/// The access that a root's list stands for.
+pub(crate) fn access_of(root: &Handle) -> io::Result<Access> {
+    let modifier =
+        Permissions::of(root.path())?.allowed.into_iter().find(|(_, rights)| *rights == MODIFY);
+    Ok(match modifier.map(|(sid, _)| sid.to_string()) {
+        Some(sid) if sid == AUTHENTICATED_USERS => Access::Everyone,
+        Some(sid) => Access::Group(sid),
+        None => Access::Owner,
+    })
+}
+
 fn refused(why: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, why)
 }

@@ -4,7 +4,8 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::windows::fs::{FileExt, OpenOptionsExt};
 use std::os::windows::io::AsRawHandle;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
+use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -14,10 +15,11 @@ use windows_sys::Win32::Foundation::{
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_ATTRIBUTE_DIRECTORY, FILE_ATTRIBUTE_REPARSE_POINT,
     FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_READ, FILE_SHARE_WRITE,
-    GetFileInformationByHandle,
+    GetFileInformationByHandle, GetVolumeInformationByHandleW,
 };
 
-use super::{Sharing, since_unix_epoch, succeeded};
+use super::{Sharing, from_wide, since_unix_epoch, succeeded};
+use crate::Filesystem;
 use crate::host::names::{is_temporary, temporary_name};
 use crate::sys::{FileId, FileInfo, FileKind, FileRole, OpenMode, not_a_regular_file};
 use crate::wait::{Backoff, Deadline};
@@ -190,6 +192,29 @@ pub(crate) fn open_directly(_: &Path, _: &[&str], _: &Sharing) -> Option<(File, 
 
 pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
+}
+
+pub(crate) fn filesystem(directory: &Handle) -> io::Result<Filesystem> {
+    let mut name = [0; 64];
+    // SAFETY: the handle is open, the buffer has the length that is given, and on success it holds
+    // text that ends in a zero.
+    let name = unsafe {
+        let (handle, len) = (directory.file.as_raw_handle(), name.len() as u32);
+        succeeded(GetVolumeInformationByHandleW(
+            handle,
+            null_mut(),
+            0,
+            null_mut(),
+            null_mut(),
+            null_mut(),
+            name.as_mut_ptr(),
+            len,
+        ))?;
+        from_wide(name.as_ptr()).to_string_lossy().into_owned()
+    };
+    // The path is canonical, so a mapped drive shows as its share.
+    let is_share = matches!(directory.path.components().next(), Some(Component::Prefix(prefix)) if matches!(prefix.kind(), Prefix::VerbatimUNC(..)));
+    Ok(if is_share { Filesystem::Network(name) } else { Filesystem::Local(name) })
 }
 
 pub(crate) fn file_info(file: &File) -> io::Result<FileInfo> {

@@ -10,8 +10,10 @@ use std::os::windows::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-pub(crate) use accounts::{Sharing, machine_base, user_base};
-pub(crate) use files::{Handle, canonical, file_info, open_directly, path_id, read_at, write_at};
+pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};
+pub(crate) use files::{
+    Handle, canonical, file_info, filesystem, open_directly, path_id, read_at, write_at,
+};
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
 

@@ -1,0 +1,110 @@
+//! Reports what a directory and a server are, and what may go wrong with them.
+
+use hostcache::{
+    Access, Client, Command, Directory, Executor, Filesystem, FillProtocol, Reply, RespStore,
+};
+use serde_json::Value;
+
+use crate::Failure;
+use crate::arguments::{NO_PLACE, Place};
+use crate::output::{Output, printable};
+
+#[derive(Default)]
+struct Report {
+    facts: Vec<(&'static str, String)>,
+    warnings: Vec<&'static str>,
+}
+
+pub fn examine(place: &Place, out: &mut Output) -> Result<(), Failure> {
+    let mut report = Report::default();
+    place.directory()?.iter().try_for_each(|directory| report.directory(directory))?;
+    place.client()?.iter().try_for_each(|client| report.server(client))?;
+    let Report { facts, warnings } = report;
+    if facts.is_empty() {
+        return Err(NO_PLACE);
+    }
+    let lines = facts.iter().map(|(name, fact)| format!("{name:<20}{}", printable(fact)));
+    let text: Vec<_> =
+        lines.chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect();
+    let mut json: Value = facts.into_iter().collect();
+    json["warnings"] = warnings.into();
+    Ok(out.print(text.join("\n"), &json)?)
+}
+
+impl Report {
+    fn directory(&mut self, directory: &Directory) -> Result<(), Failure> {
+        self.facts.push(("path", directory.path().display().to_string()));
+        let access = match directory.access() {
+            Access::Group(group) => format!("group {group}"),
+            other => format!("{other:?}").to_lowercase(),
+        };
+        self.facts.push(("access", access));
+        let filesystem = directory.filesystem()?;
+        match filesystem {
+            Filesystem::Local(_) => {}
+            Filesystem::Network(_) => {
+                self.warnings.push("this is a network share, where no promise holds")
+            }
+            _ => self
+                .warnings
+                .push("this may not be a local filesystem; on a network share no promise holds"),
+        }
+        self.facts.push(("filesystem", filesystem.name().to_owned()));
+        // Only Linux has these.
+        for limit in ["max_user_instances", "max_user_watches", "max_queued_events"] {
+            if let Ok(value) = std::fs::read_to_string(format!("/proc/sys/fs/inotify/{limit}")) {
+                self.facts.push((limit, value.trim().to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    fn server(&mut self, client: &Client) -> Result<(), Failure> {
+        client.ping()?;
+        self.facts.push(("server", client.describe()));
+        let replies = client
+            .execute(&[Command::new("INFO"), Command::new("EVAL").arg("return 1").arg("0")])?;
+        let info = if let Reply::Bulk(info) = &replies[0] {
+            String::from_utf8_lossy(info)
+        } else {
+            "".into()
+        };
+        let field =
+            |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let product = ["ruvio", "valkey", "redis"]
+            .into_iter()
+            .find_map(|name| Some((name, field(&format!("{name}_version"))?)));
+        self.facts.push((
+            "version",
+            product.map_or("unknown".into(), |(name, version)| format!("{name} {version}")),
+        ));
+        self.facts.extend(
+            field("redis_mode").or(field("server_mode")).map(|mode| ("mode", mode.to_owned())),
+        );
+        self.facts.extend(
+            ["role", "maxmemory_policy"]
+                .into_iter()
+                .filter_map(|name| Some((name, field(name)?.to_owned()))),
+        );
+        let has_scripts = replies[1] == Reply::Integer(1);
+        self.facts.push(("scripts", if has_scripts { "yes" } else { "no" }.to_owned()));
+        let is_native =
+            RespStore::builder(client).build()?.fill_protocol()? == FillProtocol::Native;
+        self.facts.push(("fillget", if is_native { "yes" } else { "no" }.to_owned()));
+        let numbers = |version: &str| {
+            version.split('.').map_while(|number| number.parse().ok()).collect::<Vec<u32>>()
+        };
+        let is_old =
+            product.is_some_and(|(name, version)| name == "redis" && numbers(version) < vec![6, 2]);
+        self.warnings.extend(is_old.then_some("expiry and waiting need Redis 6.2 or later"));
+        self.warnings.extend(
+            (!has_scripts)
+                .then_some("a cache needs EVAL, which this user or server does not allow"),
+        );
+        self.warnings.extend(
+            (field("role") == Some("slave"))
+                .then_some("this is a replica; outside a cluster, writes will fail"),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs a command under a lock.
+
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use hostcache::{FileLocker, Locker, RespLocker};
+
+use crate::Failure;
+use crate::arguments::{LockRequest, NO_PLACE, Place};
+use crate::output::tell;
+
+/// The exit code for a command that a signal ended.
+const KILLED: u8 = 128;
+
+pub fn run(place: &Place, request: &LockRequest) -> Result<ExitCode, Failure> {
+    let directory = if request.create { place.created_directory()? } else { place.directory()? };
+    let locker: Box<dyn Locker> = match (directory, place.client()?) {
+        (Some(directory), None) => Box::new(FileLocker::new(&directory, &request.locker)?),
+        (None, Some(client)) => Box::new(RespLocker::new(&client, &request.locker)?),
+        (Some(_), Some(_)) => {
+            return Err(Failure::Usage(
+                "a lock is in a directory or on a server; give one, and mind HOSTCACHE_SERVER",
+            ));
+        }
+        (None, None) => return Err(NO_PLACE),
+    };
+    let (program, arguments) =
+        request.command.split_first().ok_or(Failure::Usage("give a command after --"))?;
+    let guard = locker
+        .acquire(&request.name, request.timeout.unwrap_or(Duration::MAX))?
+        .ok_or(Failure::LockBusy)?;
+    let status = Command::new(program)
+        .args(arguments)
+        .status()
+        .map_err(|cause| Failure::CannotRun(program.clone(), cause))?;
+    if !guard.is_held() {
+        tell("the lock was lost while the command ran");
+    }
+    Ok(status.code().map_or(KILLED, |code| u8::try_from(code).unwrap_or(u8::MAX)).into())
+}

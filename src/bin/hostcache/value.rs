@@ -1,0 +1,39 @@
+//! Shows a MessagePack value as JSON.
+
+use rmpv::Value as Packed;
+use serde_json::Value;
+
+/// In the decoder's own steps, of which a level of nesting takes two or three.
+const MAX_DEPTH: usize = 400;
+
+/// `None` unless `bytes` are exactly one value.
+pub fn to_json(mut bytes: &[u8]) -> Option<Value> {
+    let value = rmpv::decode::read_value_with_max_depth(&mut bytes, MAX_DEPTH).ok()?;
+    bytes.is_empty().then(|| convert(value))
+}
+
+fn convert(value: Packed) -> Value {
+    match value {
+        Packed::Nil => Value::Null,
+        Packed::Boolean(flag) => flag.into(),
+        Packed::Integer(number) => {
+            number.as_u64().map_or_else(|| number.as_i64().into(), Value::from)
+        }
+        // Through its text, so that 0.1 stays 0.1.
+        Packed::F32(number) => number.to_string().parse::<f64>().ok().into(),
+        Packed::F64(number) => number.into(),
+        Packed::String(text) => String::from_utf8_lossy(text.as_bytes()).into(),
+        Packed::Binary(bytes) | Packed::Ext(_, bytes) => bytes.into(),
+        Packed::Array(items) => items.into_iter().map(convert).collect(),
+        Packed::Map(pairs) => {
+            pairs.into_iter().map(|(key, value)| (name(key), convert(value))).collect()
+        }
+    }
+}
+
+fn name(key: Packed) -> String {
+    match convert(key) {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,173 @@
+//! Looks into caches without knowing the type of their values, for tools.
+
+use std::ops::ControlFlow;
+
+use crate::backend::Browse;
+use crate::cache::{EntryInfo, StoreName, describe};
+use crate::host::{Area, bound_caches};
+use crate::limits::check_key;
+use crate::{Cache, Client, Directory, Error, ErrorKind, FileStore, RawBytes, RespStore, Result};
+
+/// Lists and reads the caches in a directory or on a server, whatever their values are.
+///
+/// It never creates a cache, and its reads neither renew an entry nor count as its use.
+///
+/// ```
+/// use hostcache::{Cache, Inspector};
+///
+/// # let temp = tempfile::tempdir()?;
+/// # let dir = hostcache::Directory::open(temp.path(), hostcache::Access::Owner)?;
+/// Cache::builder("prices").directory(&dir).build()?.set("tea", 3)?;
+///
+/// let inspector = Inspector::directory(&dir);
+/// assert_eq!(inspector.caches()?, ["prices"]);
+/// assert!(inspector.entry("prices", "tea")?.is_some_and(|entry| entry.is_fresh()));
+/// inspector.open("prices")?.remove("tea")?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Inspector {
+    directory: Option<Directory>,
+    server: Option<Client>,
+}
+
+/// Where a cache that exists keeps its values.
+enum Home<'a> {
+    Directory(&'a Directory),
+    Server(&'a Client),
+    Nowhere,
+}
+
+impl Inspector {
+    /// For the caches that were built with this directory.
+    pub fn directory(directory: &Directory) -> Self {
+        Self { directory: Some(directory.clone()), server: None }
+    }
+
+    /// For the caches that were built with this server alone.
+    pub fn server(client: &Client) -> Self {
+        Self { directory: None, server: Some(client.clone()) }
+    }
+
+    /// Adds the server, for caches that were built with a directory and a server.
+    #[must_use]
+    pub fn and_server(self, client: &Client) -> Self {
+        Self { server: Some(client.clone()), ..self }
+    }
+
+    /// The names of the caches, sorted. A server knows a cache from its first write or load.
+    ///
+    /// # Errors
+    /// Fails if the directory or server cannot be read.
+    pub fn caches(&self) -> Result<Vec<String>> {
+        let mut names = match (&self.directory, &self.server) {
+            (Some(directory), _) => {
+                bound_caches(directory)?.into_iter().map(|bound| bound.name).collect()
+            }
+            (None, Some(client)) => RespStore::cache_names(client)?,
+            (None, None) => Vec::new(),
+        };
+        names.sort();
+        names.dedup();
+        Ok(names)
+    }
+
+    /// The entry of `key`, fresh or not. `None` if there is none, or it was invalidated.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`] if there is no such cache. It also fails if the cache's values are
+    /// out of reach, or the entry is damaged.
+    pub fn entry(&self, cache: &str, key: &str) -> Result<Option<EntryInfo>> {
+        check_key(key)?;
+        let store = self.store(cache)?;
+        store.peek(key)?.map_or(Ok(None), |record| describe(store.backend(), key, record))
+    }
+
+    /// Calls `visit` with each entry, in no order, until it breaks. Damaged entries are logged
+    /// and skipped. One that is written meanwhile may be missed, or on a server, seen twice.
+    ///
+    /// # Errors
+    /// As for [`entry`](Self::entry).
+    pub fn entries(
+        &self,
+        cache: &str,
+        mut visit: impl FnMut(EntryInfo) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let store = self.store(cache)?;
+        let mut failure = Ok(());
+        store.scan(&mut |key, found| match found.and_then(|record| {
+            record.map_or(Ok(None), |record| describe(store.backend(), key, record))
+        }) {
+            Ok(entry) => entry.map_or(ControlFlow::Continue(()), &mut visit),
+            Err(error) if error.is_about_one_record() => {
+                log::warn!("skipping an entry: {error}");
+                ControlFlow::Continue(())
+            }
+            Err(error) => {
+                failure = Err(error);
+                ControlFlow::Break(())
+            }
+        })?;
+        failure
+    }
+
+    /// Opens a cache that exists, to invalidate entries or to subscribe. Its values are the
+    /// encoded bytes, and its settings the defaults.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`] if there is no such cache. It also fails if the cache uses a store
+    /// that this inspector was not given.
+    pub fn open(&self, cache: &str) -> Result<Cache<Vec<u8>>> {
+        let builder =
+            self.directory.iter().fold(Cache::with_codec(cache, RawBytes), |builder, directory| {
+                builder.directory(directory)
+            });
+        match self.home(cache)? {
+            // Its own limit is unknown, and ours must not evict its entries.
+            Home::Directory(_) => builder.max_disk_bytes(u64::MAX),
+            Home::Server(client) => builder.server(client),
+            Home::Nowhere => builder.memory_only(),
+        }
+        .build()
+    }
+
+    fn store(&self, cache: &str) -> Result<Box<dyn Browse>> {
+        match self.home(cache)? {
+            Home::Directory(directory) => Ok(FileStore::builder(directory, cache)
+                .max_bytes(u64::MAX)
+                .build_in(Area::Caches)?
+                .into_browser()),
+            Home::Server(client) => Ok(RespStore::browse(client, cache)),
+            Home::Nowhere => Err(Error::config(format!(
+                "the cache {cache:?} keeps its values only in its processes' memory"
+            ))),
+        }
+    }
+
+    fn home(&self, cache: &str) -> Result<Home<'_>> {
+        let missing = |place: &dyn std::fmt::Display| {
+            Error::new(ErrorKind::NotFound, format!("there is no cache {cache:?} in {place}"))
+        };
+        let Some(directory) = &self.directory else {
+            let client = self.server.as_ref().ok_or_else(|| missing(&"no place"))?;
+            return if RespStore::has_cache(client, cache)? {
+                Ok(Home::Server(client))
+            } else {
+                Err(missing(&client.identity()))
+            };
+        };
+        let bound = bound_caches(directory)?.into_iter().find(|bound| bound.name == cache);
+        let bound = bound.ok_or_else(|| missing(&directory.path().display()))?;
+        match &self.server {
+            _ if bound.uses(StoreName::DIRECTORY) => Ok(Home::Directory(directory)),
+            _ if bound.uses(StoreName::NONE) => Ok(Home::Nowhere),
+            Some(client) if bound.uses(&RespStore::for_cache(client, cache)?.identity) => {
+                Ok(Home::Server(client))
+            }
+            _ => Err(Error::config(format!(
+                "the cache {cache:?} uses {}, which was not given",
+                bound.store()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Walks the keys of every primary.
+
+use std::ops::ControlFlow;
+
+use super::Client;
+use crate::Result;
+use crate::resp::command::Effect;
+use crate::resp::{Command, Reply};
+use crate::wait::Deadline;
+
+type Visit<'a> = dyn FnMut(&[String]) -> Result<ControlFlow<()>> + 'a;
+
+impl Client {
+    /// Calls `visit` with batches of the keys that match `pattern`.
+    pub(crate) fn scan(&self, pattern: &str, visit: &mut Visit<'_>) -> Result<()> {
+        let (topology, deadline) = (self.0.topology(), || Deadline::after(self.0.timeout));
+        // A scan names no key, so no redirect would reveal a cluster's other nodes.
+        topology.expect_others();
+        self.0.survey_if_due(&topology, deadline())?;
+        for primary in topology.primaries() {
+            let mut cursor = b"0".to_vec();
+            loop {
+                let scan = Command::new("SCAN")
+                    .arg(&cursor)
+                    .arg("MATCH")
+                    .arg(pattern)
+                    .arg("COUNT")
+                    .number(200)
+                    .with_effect(Effect::Reads);
+                let reply = scan
+                    .accepted(primary.exchange(&self.0.dialer, &[&scan], deadline())?.remove(0))?;
+                let Some([Reply::Bulk(next), Reply::Array(keys)]) = reply.items() else {
+                    return Err(scan.unexpected());
+                };
+                let text = |key: &Reply| {
+                    if let Reply::Bulk(key) = key {
+                        String::from_utf8(key.clone()).ok()
+                    } else {
+                        None
+                    }
+                };
+                if visit(&keys.iter().filter_map(text).collect::<Vec<_>>())?.is_break() {
+                    return Ok(());
+                }
+                if next == b"0" {
+                    break;
+                }
+                cursor = next.clone();
+            }
+        }
+        Ok(())
+    }
+}
