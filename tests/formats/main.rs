@@ -1,0 +1,7 @@
+//! What a release stored opens whole in every later one, and what a newer one stored is left alone.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod newer;
+mod released;

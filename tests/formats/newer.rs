@@ -1,0 +1,108 @@
+//! Raises the version of each format, by the layouts in `docs/formats.md`.
+
+use std::fs;
+use std::path::Path;
+
+use hostcache::*;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::support::{MemoryStore, Sandbox, files_below};
+
+#[track_caller]
+fn assert_refused(error: &Error) {
+    assert_eq!(error.kind(), ErrorKind::UnsupportedFormat, "{error}");
+    assert!(
+        error.to_string().contains("format version 2, which needs a newer hostcache"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_newer_layout_binding_or_table_is_refused_and_left_alone() {
+    for (file, offset, version) in [
+        ("layout", 20, b'2'),
+        ("caches/shop/binding", 18, b'2'),
+        ("caches/shop/versions", 7, 2),
+        ("caches/shop/usage", 7, 2),
+    ] {
+        let sandbox = Sandbox::new();
+        let open = || {
+            Cache::<u8>::builder("shop")
+                .directory(&Directory::open(&sandbox.root, Access::Owner)?)
+                .build()
+        };
+        open().unwrap().set("key", 1).unwrap();
+        let path = Path::new(&sandbox.root).join(file);
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[offset] = version;
+        fs::write(&path, bytes).unwrap();
+        let contents = || {
+            files_below(&sandbox.root)
+                .into_iter()
+                .map(|file| (fs::read(&file).unwrap(), file))
+                .collect::<Vec<_>>()
+        };
+        let before = contents();
+        assert_refused(&open().unwrap_err());
+        assert!(contents() == before, "{file}");
+    }
+}
+
+#[test]
+fn a_newer_file_entry_is_refused_and_outlasts_sweeps() {
+    let sandbox = Sandbox::new();
+    let store =
+        FileStore::builder(&sandbox.directory(), "pages").max_bytes(64 << 10).build().unwrap();
+    store.set("key", b"value", Expiry::never()).unwrap();
+    let path = files_below(&sandbox.root)
+        .into_iter()
+        .find(|file| file.file_name().unwrap().len() == 32)
+        .unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[3] = 2;
+    let checksum = xxh3_64(&bytes[..48]);
+    bytes[48..56].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&path, &bytes).unwrap();
+
+    assert_refused(&store.get("key").unwrap_err());
+    (0..100).for_each(|number| store.set(&number.to_string(), b"", Expiry::never()).unwrap());
+    assert_eq!(fs::read(&path).unwrap(), bytes);
+}
+
+/// Edits the record `name` of a cache that holds one tagged value, and loads that value's key.
+fn load_after_editing(name: &str, edit: impl FnOnce(&mut Vec<u8>)) -> (Cache<u8>, MemoryStore) {
+    let (store, name) = (MemoryStore::new(), format!("hostcache:4:shop:{name}"));
+    let open = || Cache::<u8>::builder("shop").store(store.clone()).build().unwrap();
+    open().with(Options::new().tag("tag")).set("key", 1).unwrap();
+    let mut bytes = store.get(&name).unwrap().unwrap();
+    edit(&mut bytes);
+    store.set(&name, &bytes, Expiry::never()).unwrap();
+
+    let cache = open();
+    let events = cache.events();
+    assert_eq!(
+        cache.with(Options::new().tag("tag")).get_or_load("key", || Ok::<_, Error>(2)).unwrap(),
+        2
+    );
+    assert_refused(&events.try_iter().find_map(|event| event.error().cloned()).unwrap());
+    assert_eq!(store.get(&name).unwrap().unwrap(), bytes);
+    (cache, store)
+}
+
+#[test]
+fn a_newer_record_is_a_reported_miss_that_only_an_explicit_write_replaces() {
+    let (cache, store) = load_after_editing("entry:key", |bytes| {
+        bytes[3] = 2;
+        let checksum = xxh3_64_with_seed(&bytes[12..], xxh3_64(b"key") ^ 2);
+        bytes[4..12].copy_from_slice(&checksum.to_le_bytes());
+    });
+    cache.remove("key").unwrap();
+    assert_eq!(store.get("hostcache:4:shop:entry:key").unwrap(), None);
+}
+
+#[test]
+fn a_newer_marker_is_reported_and_left_alone() {
+    for marker in ["epoch:", "tag:tag"] {
+        load_after_editing(marker, |bytes| bytes[0] = 2);
+    }
+}

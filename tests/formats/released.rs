@@ -1,0 +1,227 @@
+//! Opens the data in `tests/fixtures/release-*`.
+//!
+//! A release that changes a format adds a fixture, and never rewrites one. To write it, run these
+//! tests, the ignored ones too, with `HOSTCACHE_NEW_FIXTURE` set to the new folder.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use hostcache::*;
+use serde::{Deserialize, Serialize};
+
+use crate::support::server::Server;
+use crate::support::{Sandbox, files_below, seconds};
+
+const RELEASES: [&str; 1] = ["release-0.1"];
+const CACHE: &str = "Shop: products";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Product {
+    name: String,
+    cents: u32,
+}
+
+fn product(name: &str) -> Product {
+    Product { name: name.into(), cents: 350 }
+}
+
+fn fixture(release: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(release)
+}
+
+fn clock() -> TestClock {
+    let clock = TestClock::new();
+    clock.set(UNIX_EPOCH + seconds(1_790_000_000));
+    clock
+}
+
+fn builder(clock: &TestClock) -> CacheBuilder<Product> {
+    // Long, so that the entries also outlive a server's real clock.
+    let century = seconds(100 * 365 * 86_400);
+    Cache::builder(CACHE)
+        .clock(clock)
+        .ttl(seconds(60))
+        .stale_if_error(century)
+        .share_failures(century)
+}
+
+/// Uses every optional field of a record, and every kind of marker.
+fn write_cache(cache: &Cache<Product>) {
+    cache.set("cleared", product("cleared")).unwrap();
+    cache.clear().unwrap();
+    for key in ["plain", "", "ключ/\0{}", "expired"] {
+        cache.set(key, product(key)).unwrap();
+    }
+    cache.expire("expired").unwrap();
+    cache.with(Options::new().ttl(Duration::MAX)).set("for ever", product("for ever")).unwrap();
+    cache.with(Options::new().sliding(seconds(10))).set("sliding", product("sliding")).unwrap();
+    cache.with(Options::new().refresh_ahead(seconds(50))).set("early", product("early")).unwrap();
+    for tag in ["kept", "removed"] {
+        let load = |entry: &mut Entry<Product>| {
+            entry.tag(tag).validator("v7");
+            Ok::<_, Error>(product(tag))
+        };
+        cache.get_or_load_with(tag, load).unwrap();
+    }
+    cache.remove_by_tag("removed").unwrap();
+    cache.get_or_load("failed", || Err("the source is down")).unwrap_err();
+}
+
+fn check_cache(cache: &Cache<Product>, clock: &TestClock) {
+    let get = |key| cache.get(key).unwrap();
+    for key in ["plain", "", "ключ/\0{}", "for ever", "sliding", "early", "kept"] {
+        assert_eq!(get(key), Some(product(key)), "{key:?}");
+    }
+    assert_eq!(["cleared", "removed", "expired"].map(get), [None, None, None]);
+    assert_eq!(cache.get_stale("expired").unwrap(), Some(Answer::Stale(product("expired"))));
+    let failed = cache.get_or_load("failed", || Ok::<_, Error>(product("too soon")));
+    assert!(
+        matches!(failed, Err(LoadError::Cache(error)) if error.kind() == ErrorKind::LoadFailed)
+    );
+
+    clock.advance(seconds(9));
+    assert!(get("sliding").is_some());
+    clock.advance(seconds(9));
+    assert!(get("sliding").is_some());
+    cache.fetch_detached("early", |_| Ok::<_, Error>(product("refreshed"))).unwrap();
+    assert!(cache.wait_for_background(crate::support::PATIENCE));
+    assert_eq!(get("early"), Some(product("refreshed")));
+
+    clock.advance(seconds(42));
+    assert_eq!(
+        [get("plain"), get("sliding"), get("for ever")],
+        [None, None, Some(product("for ever"))]
+    );
+    let revalidate = |entry: &mut Entry<Product>| {
+        assert_eq!(entry.previous_validator(), Some("v7"));
+        entry.not_modified().ok_or("no previous value")
+    };
+    assert_eq!(cache.get_or_load_with("kept", revalidate).unwrap(), product("kept"));
+    cache.remove_by_tag("kept").unwrap();
+    assert_eq!(get("kept"), None);
+    assert_eq!((cache.stats().store_errors, cache.stats().codec_errors), (0, 0));
+}
+
+fn large() -> Vec<u8> {
+    (0..=u8::MAX).cycle().take(20_000).collect()
+}
+
+fn write_store(store: &dyn Store) {
+    store.set("", b"", Expiry::never()).unwrap();
+    store.set("large", &large(), Expiry::at(UNIX_EPOCH + seconds(5_000_000_000))).unwrap();
+    store.set("sliding", b"\0\n\xff", Expiry::never().sliding(seconds(600))).unwrap();
+}
+
+fn check_store(store: &dyn Store) {
+    assert_eq!(
+        ["", "large", "sliding"].map(|key| store.get(key).unwrap().unwrap()),
+        [vec![], large(), b"\0\n\xff".to_vec()]
+    );
+}
+
+fn in_directory(dir: &Directory, clock: &TestClock) -> (Cache<Product>, FileStore) {
+    (
+        builder(clock).directory(dir).build().unwrap(),
+        FileStore::builder(dir, "pages").clock(clock).build().unwrap(),
+    )
+}
+
+fn on_server(server: &Server, clock: &TestClock) -> (Cache<Product>, RespStore) {
+    let client = server.client();
+    (
+        builder(clock).server(&client).build().unwrap(),
+        RespStore::builder(&client).instance_name("pages").build().unwrap(),
+    )
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    for file in files_below(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+}
+
+fn check_directory(saved: &Path) {
+    let (sandbox, clock) = (Sandbox::new(), clock());
+    // Git keeps no modes, so the root is made by opening it, and then filled.
+    drop(sandbox.directory());
+    copy_tree(saved, Path::new(&sandbox.root));
+    let (cache, store) = in_directory(&sandbox.directory(), &clock);
+    check_store(&store);
+    check_cache(&cache, &clock);
+    assert_eq!(Inspector::directory(&sandbox.directory()).caches().unwrap(), [CACHE]);
+}
+
+/// `saved` maps each key to its value in hex.
+fn check_server(saved: &BTreeMap<String, String>) {
+    let (server, clock) = (Server::start(), clock());
+    for (key, value) in saved {
+        let value = hex::decode(value).unwrap();
+        assert_eq!(
+            server.client().execute(&[Command::new("SET").key(key).arg(&value)]).unwrap(),
+            [Reply::Status("OK".into())]
+        );
+    }
+    let (cache, store) = on_server(&server, &clock);
+    check_store(&store);
+    check_cache(&cache, &clock);
+}
+
+#[test]
+fn each_releases_directory_opens_whole() {
+    RELEASES.iter().for_each(|release| check_directory(&fixture(release).join("directory")));
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn each_releases_server_entries_open_whole() {
+    for release in RELEASES {
+        check_server(
+            &serde_json::from_slice(&fs::read(fixture(release).join("server.json")).unwrap())
+                .unwrap(),
+        );
+    }
+}
+
+#[test]
+fn a_copy_of_a_directory_written_now_opens_whole() {
+    let sandbox = Sandbox::new();
+    let (cache, store) = in_directory(&sandbox.directory(), &clock());
+    write_cache(&cache);
+    write_store(&store);
+    check_directory(Path::new(&sandbox.root));
+    if let Some(folder) = std::env::var_os("HOSTCACHE_NEW_FIXTURE") {
+        copy_tree(Path::new(&sandbox.root), &Path::new(&folder).join("directory"));
+    }
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_copy_of_server_entries_written_now_opens_whole() {
+    let server = Server::start();
+    let (cache, store) = on_server(&server, &clock());
+    write_cache(&cache);
+    write_store(&store);
+    let call = |command: Command<'_>| server.client().execute(&[command]).unwrap().remove(0);
+    let bytes = |reply| if let Reply::Bulk(bytes) = reply { bytes } else { panic!("{reply:?}") };
+    let Reply::Array(keys) = call(Command::new("KEYS").arg("*")) else { panic!("no list of keys") };
+    let entry = |key: Vec<u8>| {
+        (
+            String::from_utf8(key.clone()).unwrap(),
+            hex::encode(bytes(call(Command::new("GET").key(&key)))),
+        )
+    };
+    let saved: BTreeMap<_, _> = keys.into_iter().map(bytes).map(entry).collect();
+    check_server(&saved);
+    if let Some(folder) = std::env::var_os("HOSTCACHE_NEW_FIXTURE") {
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(
+            Path::new(&folder).join("server.json"),
+            serde_json::to_string_pretty(&saved).unwrap(),
+        )
+        .unwrap();
+    }
+}
