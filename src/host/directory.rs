@@ -135,15 +135,7 @@ impl Directory {
     /// fit `access`, if it is a link that another user made, or if a newer release laid it out.
     pub fn open(path: impl AsRef<Path>, access: Access) -> Result<Self> {
         let typed = path.as_ref();
-        if typed.starts_with("~") {
-            let typed = typed.display();
-            return Err(Error::config(format!(
-                "the path {typed} starts with ~, which only a shell expands"
-            )));
-        }
-        if typed.as_os_str().is_empty() {
-            return Err(Error::config("the directory's path is empty"));
-        }
+        check_spelling(typed)?;
         let failed = |cause| Error::io("open the directory", typed, cause);
         let sharing = Sharing::resolve(&access)
             .map_err(|cause| Error::config(format!("Access::Group: {cause}")))?;
@@ -167,9 +159,8 @@ impl Directory {
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
         let typed = path.as_ref();
         let failed = |cause| Error::io("open the directory", typed, cause);
-        if !typed.is_dir() && typed.try_exists().map_err(failed)?
-            || !typed.join(LAYOUT_FILE).try_exists().map_err(failed)?
-        {
+        check_spelling(typed)?;
+        if typed.is_file() || !typed.join(LAYOUT_FILE).try_exists().map_err(failed)? {
             return Err(Error::new(
                 ErrorKind::NotFound,
                 format!("there is no hostcache directory at {}", typed.display()),
@@ -246,6 +237,19 @@ impl Area {
             Self::Stores => "stores",
         }
     }
+}
+
+fn check_spelling(typed: &Path) -> Result<()> {
+    if typed.starts_with("~") {
+        let typed = typed.display();
+        return Err(Error::config(format!(
+            "the path {typed} starts with ~, which only a shell expands"
+        )));
+    }
+    if typed.as_os_str().is_empty() {
+        return Err(Error::config("the directory's path is empty"));
+    }
+    Ok(())
 }
 
 fn create_root(path: &Path, sharing: Sharing) -> Result<()> {

@@ -1,0 +1,74 @@
+//! The `hostcache` program, run as an operator would.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod caches;
+mod locks;
+mod places;
+
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use support::setups::{Kind, Setup};
+
+/// The program, with the options that say where to look.
+struct Program(Vec<String>);
+
+#[derive(Debug)]
+struct Run {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Program {
+    fn at(options: &[&str]) -> Self {
+        Self(options.iter().map(|option| (*option).to_owned()).collect())
+    }
+
+    fn of(setup: &Setup) -> Self {
+        match setup.kind {
+            Kind::Server => Self::at(&["--server", &setup.store]),
+            Kind::ServerWithDirectory => {
+                Self::at(&["--dir", &setup.root, "--server", &setup.store])
+            }
+            _ => Self::at(&["--dir", &setup.root]),
+        }
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hostcache"));
+        command.env_remove("HOSTCACHE_SERVER").args(&self.0).args(arguments);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn run(&self, arguments: &[&str]) -> Run {
+        let output = self.command(arguments).output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Run { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    #[track_caller]
+    fn text(&self, arguments: &[&str]) -> String {
+        let run = self.run(arguments);
+        assert_eq!(run.code, 0, "{run:?}");
+        run.stdout
+    }
+
+    #[track_caller]
+    fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.text(&[&["--json"], arguments].concat())).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, arguments: &[&str], code: i32, cause: &str) {
+        let run = self.run(arguments);
+        assert!(
+            run.code == code && run.stderr.contains(cause) && run.stdout.is_empty(),
+            "{arguments:?}: {run:?}"
+        );
+    }
+}

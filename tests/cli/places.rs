@@ -1,0 +1,114 @@
+//! Finding the directory and the server, and reporting on them.
+
+use std::path::Path;
+
+use hostcache::{Access, Cache, Directory};
+use serde_json::json;
+
+use crate::Program;
+use crate::support::server::Server;
+use crate::support::setups::{Kind, NAME, Stage};
+use crate::support::{Sandbox, files_below};
+
+#[test]
+fn a_mistyped_path_is_an_error_and_is_not_created() {
+    let sandbox = Sandbox::new();
+    let (empty, file) = (sandbox.path("empty"), sandbox.path("file"));
+    std::fs::create_dir(&empty).unwrap();
+    std::fs::write(&file, "").unwrap();
+    for path in [Path::new(&sandbox.root), &empty, &file] {
+        Program::at(&["--dir", path.to_str().unwrap()]).fails(
+            &["remove", NAME, "key"],
+            3,
+            "no hostcache directory",
+        );
+    }
+    assert_eq!(files_below(sandbox.path("")), [file]);
+    assert!(!Path::new(&sandbox.root).exists());
+    let name = format!("absent-{}", std::process::id());
+    Program::at(&["--machine", &name]).fails(&["ls"], 3, &name);
+    assert!(!Directory::machine_path(&name).unwrap().exists());
+}
+
+#[test]
+fn a_wrong_command_line_names_its_fault() {
+    Program::at(&[]).fails(&["ls"], 2, "--dir");
+    Program::at(&["--dir", "a", "--user", "b"]).fails(&["ls"], 2, "only one of");
+    Program::at(&["--dir", "redis://localhost"]).fails(&["ls"], 2, "--server");
+    Program::at(&["--dir", "~/cache"]).fails(&["ls"], 2, "only a shell expands");
+    let run = Program::at(&["--server", "redis://:hunter2@localhost:port"]).run(&["ls"]);
+    assert!(
+        run.code == 2 && run.stderr.contains("port") && !run.stderr.contains("hunter2"),
+        "{run:?}"
+    );
+}
+
+#[test]
+fn a_cache_whose_store_was_not_given_is_not_invalidated_by_halves() {
+    let stage = Stage::new(Kind::OwnStore);
+    stage.open().set("key", "value".into()).unwrap();
+    Program::of(&stage).fails(&["remove", NAME, "key"], 2, "a custom store");
+    assert_eq!(Program::of(&stage).json(&["stats"]), json!([]));
+}
+
+#[test]
+fn a_cache_with_no_store_can_be_invalidated_but_not_listed() {
+    for kind in [Kind::MemoryWithDirectory, Kind::MemoryWithEveryone] {
+        let stage = Stage::new(kind);
+        let (cache, program) = (stage.open(), Program::of(&stage));
+        cache.set("key", "value".into()).unwrap();
+        program.fails(&["ls", NAME], 2, "memory");
+        program.text(&["remove", NAME, "key"]);
+        stage.expect_visible("the removal", || cache.get("key").unwrap().is_none());
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn doctor_reports_a_directory_of_each_access() {
+    let gid = rustix::process::getegid().as_raw();
+    for (access, name) in [
+        (Access::Owner, "owner".into()),
+        (Access::Group(gid.to_string()), format!("group {gid}")),
+        (Access::Everyone, "everyone".into()),
+    ] {
+        let sandbox = Sandbox::new();
+        let directory = Directory::open(&sandbox.root, access).unwrap();
+        let report =
+            Program::at(&["--dir", &format!("{}/../root/", sandbox.root)]).json(&["doctor"]);
+        assert_eq!((&report["path"], &report["access"]), (&json!(directory.path()), &json!(name)));
+        assert_eq!(report["filesystem"], directory.filesystem().unwrap().name());
+        assert_eq!(
+            report["max_user_watches"],
+            std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap().trim()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn doctor_reports_what_a_server_allows_and_fails_once_it_is_gone() {
+    let mut server = Server::start_with(&["--rename-command", "EVAL", "HIDDEN"]);
+    let program = Program::at(&["--server", &server.url()]);
+    let report = program.json(&["doctor"]);
+    assert_eq!(
+        [&report["mode"], &report["scripts"], &report["fillget"]],
+        ["standalone", "no", "no"]
+    );
+    assert!(report["warnings"][0].as_str().unwrap().contains("EVAL"), "{report}");
+    server.kill();
+    program.fails(&["doctor"], 4, "cannot connect");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_clusters_entries_are_listed_from_every_node() {
+    let cluster = crate::support::cluster::Cluster::start();
+    let url = cluster.nodes[0].url();
+    let cache = Cache::<u8>::builder(NAME)
+        .server(&hostcache::Client::connect(&url).unwrap())
+        .build()
+        .unwrap();
+    (0..50).for_each(|number| cache.set(&number.to_string(), number).unwrap());
+    assert_eq!(Program::at(&["--server", &url]).json(&["stats"])[0]["entries"], 50);
+}
