@@ -21,9 +21,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Start with [`Directory`], [`Cache`] and [`CacheBuilder`]. The parts [`FileLocker`],
-//! [`FileBackplane`] and [`FileStore`] each work alone, and a cache takes your own through the
-//! traits [`Locker`], [`Backplane`] and [`Store`].
+//! Start with [`Directory`], [`Cache`] and [`CacheBuilder`]. With a [`Client`], the same cache runs
+//! on Redis, Valkey or Ruvio. Each part also works alone, and a cache takes your own:
+//!
+//! | Trait | In a directory | On a server |
+//! |---|---|---|
+//! | [`Store`] | [`FileStore`] | [`RespStore`] |
+//! | [`Backplane`] | [`FileBackplane`] | [`RespBackplane`] |
+//! | [`Locker`] | [`FileLocker`] | [`RespLocker`] |
+//!
+//! No feature is on by default. `tls` adds `rediss://` URLs, `metrics` reports [`Stats`] to the
+//! `metrics` facade, and `cli` builds the `hostcache` program.
 
 mod backend;
 mod backplane;
@@ -57,13 +65,23 @@ pub use cache::{
 pub use clock::TestClock;
 pub use error::{Error, ErrorKind, LoadError, Outcome, Result};
 pub use expiry::Expiry;
-pub use host::*;
+pub use host::{
+    Access, Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder,
+    FileStore, FileStoreBuilder, Filesystem,
+};
 pub use inspect::Inspector;
 pub use locker::{LockGuard, Locker};
 pub use message::{Action, Message, Target};
-pub use resp::*;
+pub use resp::{
+    Client, ClientBuilder, Command, Executor, Fill, FillProtocol, FillToken, Reply, RespBackplane,
+    RespBackplaneBuilder, RespLocker, RespLockerBuilder, RespStore, RespStoreBuilder,
+};
 pub use store::Store;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/deployment.md")]
+struct Deployment;
