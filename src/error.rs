@@ -195,6 +195,18 @@ impl From<io::Error> for Error {
 }
 
 /// Why a call that takes a loader gave no value.
+///
+/// `?` keeps the message of a loader's error, but not its causes. Match on this, or use
+/// [`into_inner`](Self::into_inner), to keep them.
+///
+/// ```
+/// use hostcache::{Cache, LoadError};
+///
+/// let cache = Cache::<u32>::builder("prices").build()?;
+/// let result = cache.get_or_load("tea", || "three".parse());
+/// assert!(matches!(result, Err(LoadError::Loader(_))));
+/// # Ok::<(), hostcache::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub enum LoadError<E> {
     /// This call ran the loader, and the loader returned this error.

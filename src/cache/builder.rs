@@ -32,6 +32,24 @@ const MAX_NAME_BYTES: usize = 1024;
 /// Configures a [`Cache`].
 ///
 /// With no directory, server or store, the cache lives in this process's memory alone.
+///
+/// Processes that share a cache must agree on its value type. A stored value that does not decode
+/// is a miss, so put a version in the name when the type changes.
+///
+/// ```
+/// use hostcache::{Access, Cache, Directory};
+/// use std::time::Duration;
+///
+/// # let temp = tempfile::tempdir()?;
+/// # let dir = Directory::open(temp.path(), Access::Owner)?;
+/// let cache = Cache::<String>::builder("pages-v2")
+///     .directory(&dir)
+///     .ttl(Duration::from_secs(60))
+///     .stale_if_error(Duration::from_secs(3600))
+///     .max_weight(16 << 20, |key, page| (key.len() + page.len()) as u64)
+///     .build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct CacheBuilder<V> {
     name: String,

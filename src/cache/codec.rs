@@ -10,6 +10,26 @@ use crate::{Error, ErrorKind, Result};
 /// Processes of different builds may share a cache, so `decode` must fail on bytes that it does
 /// not understand, not guess. That counts as a miss. Its errors are never logged, in case they
 /// quote a value.
+///
+/// ```
+/// use hostcache::{Cache, Codec, Error, Result};
+///
+/// struct Text;
+///
+/// impl Codec<String> for Text {
+///     fn encode(&self, value: &String) -> Result<Vec<u8>> {
+///         Ok(value.clone().into_bytes())
+///     }
+///
+///     fn decode(&self, bytes: &[u8]) -> Result<String> {
+///         String::from_utf8(bytes.to_vec()).map_err(Error::other)
+///     }
+/// }
+///
+/// let cache = Cache::with_codec("pages", Text).build()?;
+/// cache.set("/", "<h1>Shop</h1>".to_owned())?;
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Codec<V>: Send + Sync {
     /// The bytes of `value`.
     ///

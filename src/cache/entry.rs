@@ -73,6 +73,8 @@ impl<V> Entry<V> {
     /// Sets a hard expiry, such as a token's: the value is not served after `lifetime`, whatever
     /// jitter, sliding and `stale_if_error` say. It replaces the cache's `ttl`. If the next
     /// loader needs this value, as for a refresh token, set [`Options::keep_previous`] too.
+    ///
+    /// The counterpart of [`Options::ttl`] is [`fresh_for`](Self::fresh_for), not this.
     pub fn ttl(&mut self, lifetime: Duration) -> &mut Self {
         self.hard_lifetime = Some(lifetime);
         self

@@ -173,6 +173,10 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// its value. If the key is written meanwhile, the value goes to its own caller alone. If the
     /// store fails, the value is still returned.
     ///
+    /// To cache "no such row", make the value an `Option`, as the example on [`Entry`] does. This
+    /// call ignores `soft_timeout`, `hard_timeout` and `refresh_ahead`, which need
+    /// [`fetch_detached`](Self::fetch_detached).
+    ///
     /// # Errors
     /// [`LoadError::Loader`] holds the loader's error, unless a stale value covers it. The cache
     /// fails if the key or a tag is past its limit, if this thread is already loading the key, or
@@ -227,6 +231,9 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Stores `value`, and defeats any load of `key` that is under way.
     ///
+    /// After changing a database row, prefer [`remove`](Self::remove): two writers can reach the
+    /// database in one order and the cache in the other, which leaves the older value cached.
+    ///
     /// # Errors
     /// Fails if the key, a tag or the encoded value (64 MiB, less 64 KiB) is past its limit, if
     /// the value cannot be encoded, or if the store or backplane fails. After such a failure
@@ -246,6 +253,9 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Like [`remove`](Self::remove), but keeps the value as a fallback.
     ///
+    /// The next loader still sees it as [`Entry::previous`], so this is the call for an access token
+    /// that was rejected while its refresh token is still good.
+    ///
     /// # Errors
     /// As for [`remove`](Self::remove).
     pub fn expire(&self, key: &str) -> Result<()> {
@@ -262,6 +272,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Removes every entry, including those being loaded. It visits none of them, so their bytes
     /// stay in the store until they expire or are evicted.
+    /// To delete a secret's bytes, use
+    /// [`remove`](Self::remove).
     ///
     /// # Errors
     /// Fails if the store or backplane fails.
@@ -294,6 +306,14 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     }
 
     /// What this cache has done in this process.
+    ///
+    /// ```
+    /// let cache = hostcache::Cache::builder("prices").build()?;
+    /// cache.set("tea", 3)?;
+    /// cache.get("tea")?;
+    /// assert_eq!(cache.stats().l1_hits, 1);
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
     pub fn stats(&self) -> Stats {
         self.engine.observer().stats(self.engine.local.len() as u64)
     }

@@ -22,10 +22,15 @@ const LAYOUT_VERSION: u32 = 1;
 #[non_exhaustive]
 pub enum Access {
     /// Only this user. Directories are 0700 and files 0600.
+    /// Even root is refused.
     Owner,
     /// The members of a group, given by name or id. Directories are 2770 and files 0660.
     ///
     /// Members trust each other: each can read and replace every value.
+    ///
+    /// This is the choice for a service and a cron job that run as different users, or as a user
+    /// and root. Each opens the same path with the same group, whatever its umask. If neither may
+    /// create it, make it beforehand: `install -d -m 2770 -g shop /var/cache/shop`.
     Group(String),
     /// Every user. Directories are 1777, lock files 0666 and messages 0644.
     ///
@@ -105,6 +110,9 @@ impl Directory {
     /// Opens the directory that every user shares for the application `name`, with
     /// [`Access::Everyone`]. It is `/var/tmp/hostcache-{name}`, whatever `TMPDIR` says, and
     /// `ProgramData\hostcache-{name}` on Windows.
+    ///
+    /// It holds no values. To share those between users, [`open`](Self::open) a path with
+    /// [`Access::Group`].
     ///
     /// A service with a private temp directory (systemd's `PrivateTmp=` or `DynamicUser=`) sees
     /// another `/var/tmp` and would silently be alone there. Give it, and its peers, an explicit
