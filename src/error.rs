@@ -104,6 +104,14 @@ impl Error {
         }))
     }
 
+    /// Changes the kind of an error of your own. A cache takes [`ErrorKind::Other`] for an outage of
+    /// the whole store, and [`ErrorKind::Damaged`] for one entry that a load may replace.
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        Arc::make_mut(&mut self.0).kind = kind;
+        self
+    }
+
     /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind

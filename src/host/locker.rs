@@ -70,7 +70,7 @@ struct Shared {
 }
 
 /// Configures a [`FileLocker`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct FileLockerBuilder {
     directory: Directory,

@@ -41,7 +41,7 @@ struct Shared {
 }
 
 /// Configures a [`RespLocker`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct RespLockerBuilder {
     client: Client,

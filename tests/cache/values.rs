@@ -129,3 +129,33 @@ fn logs_hold_no_keys_or_values() {
     })
     .finish();
 }
+
+#[test]
+fn damage_in_a_users_store_is_one_miss_and_no_outage() {
+    use hostcache::{Error, ErrorKind, Expiry, Result, Store};
+
+    struct OneDamaged(crate::support::MemoryStore);
+    impl Store for OneDamaged {
+        fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+            if key.ends_with("entry:damaged") {
+                return Err(Error::other("bad checksum").with_kind(ErrorKind::Damaged));
+            }
+            self.0.get(key)
+        }
+
+        fn set(&self, key: &str, value: &[u8], expiry: Expiry) -> Result<()> {
+            self.0.set(key, value, expiry)
+        }
+
+        fn remove(&self, key: &str) -> Result<()> {
+            self.0.remove(key)
+        }
+    }
+    let cache = Cache::builder("products")
+        .store(OneDamaged(crate::support::MemoryStore::new()))
+        .build()
+        .unwrap();
+    assert_eq!(read(&cache, "damaged"), "miss");
+    set(&cache, "other", "value");
+    assert_eq!((cache.stats().store_errors, cache.stats().breaker_openings), (1, 0));
+}

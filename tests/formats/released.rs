@@ -130,10 +130,7 @@ fn in_directory(dir: &Directory, clock: &TestClock) -> (Cache<Product>, FileStor
 
 fn on_server(server: &Server, clock: &TestClock) -> (Cache<Product>, RespStore) {
     let client = server.client();
-    (
-        builder(clock).server(&client).build().unwrap(),
-        RespStore::builder(&client).instance_name("pages").build().unwrap(),
-    )
+    (builder(clock).server(&client).build().unwrap(), RespStore::new(&client, "pages").unwrap())
 }
 
 fn copy_tree(from: &Path, to: &Path) {

@@ -58,7 +58,7 @@ struct Mailbox {
 }
 
 /// Configures a [`FileBackplane`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct FileBackplaneBuilder {
     directory: Directory,

@@ -46,7 +46,7 @@ use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock, sys};
 pub struct FileStore(Namespace);
 
 /// Configures a [`FileStore`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct FileStoreBuilder {
     directory: Directory,

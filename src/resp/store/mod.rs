@@ -69,6 +69,7 @@ struct Shared {
 }
 
 /// Configures a [`RespStore`].
+#[derive(Clone)]
 #[must_use]
 pub struct RespStoreBuilder {
     keyspace: Keyspace,
@@ -143,6 +144,14 @@ impl RespStoreBuilder {
 }
 
 impl RespStore {
+    /// Makes a store with this instance name, and otherwise default settings.
+    ///
+    /// # Errors
+    /// Fails if the name is blank, or leaves no room for a key.
+    pub fn new(client: &(impl Executor + Clone + 'static), instance_name: &str) -> Result<Self> {
+        Self::builder(client).instance_name(instance_name).build()
+    }
+
     /// Starts configuring a store that sends its commands through a clone of `client`.
     pub fn builder(client: &(impl Executor + Clone + 'static)) -> RespStoreBuilder {
         RespStoreBuilder {

@@ -52,7 +52,12 @@ impl Sharing {
     /// Gives a directory that this user owns the group and mode of this sharing.
     pub(super) fn apply(self, directory: &File) -> io::Result<()> {
         if let Self::Group(gid) = self {
-            fchown(directory, None, Some(gid))?;
+            fchown(directory, None, Some(gid)).map_err(|cause| {
+                io::Error::new(
+                    cause.kind(),
+                    format!("giving it to group {gid} needs a member: {cause}"),
+                )
+            })?;
         }
         directory.set_permissions(Permissions::from_mode(self.directory_mode()))
     }
