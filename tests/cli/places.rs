@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hostcache::{Access, Cache, Directory};
+use hostcache::{Cache, Directory};
 use serde_json::json;
 
 use crate::Program;
@@ -66,6 +66,7 @@ fn a_cache_with_no_store_can_be_invalidated_but_not_listed() {
 #[test]
 #[cfg(target_os = "linux")]
 fn doctor_reports_a_directory_of_each_access() {
+    use hostcache::Access;
     let gid = rustix::process::getegid().as_raw();
     for (access, name) in [
         (Access::Owner, "owner".into()),
