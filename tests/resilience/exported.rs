@@ -43,6 +43,8 @@ fn counts_are_exported_once_under_the_caches_name() {
     });
     let counters = counters.0.into_inner().unwrap();
     let counts: Vec<_> = counters.iter().map(|(name, it)| (&**name, it.load(SeqCst))).collect();
+    let (counts, zeros): (Vec<_>, Vec<_>) = counts.into_iter().partition(|(_, count)| *count > 0);
+    assert!(zeros.contains(&("hostcache_gaps_total cache=prices", 0)));
     let expected = [
         ("hostcache_l1_hits_total cache=prices", 3),
         ("hostcache_loads_total cache=prices", 1),
