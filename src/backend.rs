@@ -80,6 +80,15 @@ impl Replaces {
     }
 }
 
+/// What a claim does about a lease that another caller holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum IfHeld {
+    /// The caller will only wait, so the keys after it need no lease. Batches that took them anyway
+    /// would each hold a part, and make each other start over.
+    Stop,
+    Share,
+}
+
 /// A conditional write.
 #[derive(Clone, Debug)]
 pub(crate) struct Put<'a> {
@@ -104,8 +113,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Revokes an entry's lease.
     fn revoke(&self, key: &str) -> Result<()>;
 
-    /// Takes the lease of each of these distinct keys, or shares it if another caller holds it.
-    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>>;
+    /// Takes the lease of each of these distinct keys.
+    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>>;
 
     fn read_one(&self, address: Address<'_>) -> Found {
         self.read(&[address])?.pop().unwrap_or(Ok(None))
@@ -173,7 +182,7 @@ pub(crate) fn fill_once(
         if let Some(value) = backend.read_one(Address::Entry(key))? {
             return Ok(value);
         }
-        let leases = backend.claim(&[key])?;
+        let leases = backend.claim(&[key], IfHeld::Share)?;
         if !leases.is_contended() || deadline.has_passed() {
             break leases;
         }

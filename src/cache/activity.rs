@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::fast::RandomState;
 
@@ -27,9 +28,17 @@ struct State {
 struct KeyState {
     tickets: usize,
     changes: u64,
-    /// The turn that is loading this key, and the key's stamp when it began.
-    turn: Option<(u64, Stamp)>,
+    /// The turn that is loading this key.
+    turn: Option<TurnStart>,
     turn_ended: Option<Arc<Condvar>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct TurnStart {
+    number: u64,
+    /// The key's, at that moment.
+    pub(super) stamp: Stamp,
+    pub(super) at: Instant,
 }
 
 impl KeyState {
@@ -83,10 +92,10 @@ impl Activity {
             return Err(self.ticket(busy));
         }
         state.turns_given += 1;
-        let number = state.turns_given;
+        let (number, at) = (state.turns_given, Instant::now());
         for key in keys {
             if let Some(found) = state.keys.get_mut(*key) {
-                found.turn = Some((number, stamp(key)));
+                found.turn = Some(TurnStart { number, stamp: stamp(key), at });
             }
         }
         drop(state);
@@ -130,9 +139,8 @@ impl Ticket<'_> {
         is_applied
     }
 
-    /// The key's stamp when its present turn began.
-    pub(super) fn turn_stamp(&self) -> Option<Stamp> {
-        lock(&self.activity.0).keys.get(self.key)?.turn.map(|(_, stamp)| stamp)
+    pub(super) fn present_turn(&self) -> Option<TurnStart> {
+        lock(&self.activity.0).keys.get(self.key)?.turn
     }
 
     /// Waits for the key's present turn to end, and says whether it did.
@@ -174,7 +182,7 @@ impl Drop for Turn<'_> {
             if let Some(found) = state
                 .keys
                 .get_mut(ticket.key)
-                .filter(|found| found.turn.is_some_and(|(number, _)| number == self.number))
+                .filter(|found| found.turn.is_some_and(|turn| turn.number == self.number))
             {
                 found.end_turn();
             }

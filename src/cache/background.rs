@@ -4,15 +4,17 @@
 //! the loader runs, and a write defeats it like any other load.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
+use super::activity::Ticket;
 use super::engine::Value;
 use super::load::{Load, Peek, Purpose};
 use super::stats::EventKind;
 use super::workers::{Reservation, Workers};
 use super::{Answer, Cache, Entry};
 use crate::limits::check_key;
+use crate::process::lock;
 use crate::versions::Counter;
 use crate::wait::Deadline;
 use crate::{Error, ErrorKind, LoadError, Result};
@@ -24,6 +26,23 @@ const REFRESH_RETRY: Duration = Duration::from_secs(1);
 const RECHECK: Duration = Duration::from_millis(25);
 
 type Loaded<V, E> = Result<Answer<V>, LoadError<E>>;
+
+/// A loader that goes to its job, unless its caller takes it back first.
+struct Unclaimed<F>(Arc<Mutex<Option<F>>>);
+
+impl<F> Unclaimed<F> {
+    fn new(loader: F) -> Self {
+        Self(Arc::new(Mutex::new(Some(loader))))
+    }
+
+    fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    fn claim(&self) -> Option<F> {
+        lock(&self.0).take()
+    }
+}
 
 /// When a caller stops waiting.
 struct Limits {
@@ -45,7 +64,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// [`refresh_ahead`](crate::Options::refresh_ahead).
     ///
     /// Where one of those applies, the loader runs on a background thread, and its panic counts
-    /// as a failure. Otherwise it runs on the caller's thread.
+    /// as a failure. Otherwise it runs on the caller's thread. If a loader hangs, a later call
+    /// starts another after twice [`wait`](crate::Options::wait).
     ///
     /// ```
     /// use hostcache::{Answer, Cache};
@@ -125,7 +145,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
             }
         };
         let (reservation, mut limit) = reservation;
-        let result = match self.submit(reservation, Purpose::Answer, loader) {
+        let loader = Unclaimed::new(loader);
+        let result = match self.submit(reservation, Purpose::Answer, loader.share()) {
             Ok(result) => result,
             Err(error) => return Ok(load.fall_back_one().ok_or(error)?),
         };
@@ -133,12 +154,18 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
             match result.recv_timeout(limit.remaining()) {
                 Ok(loaded) => return loaded,
                 Err(mpsc::RecvTimeoutError::Disconnected) => return Err(panicked().into()),
-                Err(mpsc::RecvTimeoutError::Timeout) => match self.give_up(&mut load, key, &limits)
-                {
-                    Some(given_up) => return Ok(given_up?),
-                    None => limit = limits.hard.unwrap_or(Deadline::after(Duration::MAX)),
-                },
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
             }
+            if let Some(given_up) = self.give_up(&mut load, key, &limits) {
+                return Ok(given_up?);
+            }
+            // With no limit left, a job that is still queued could be waiting for this very thread.
+            if limits.hard.is_none()
+                && let Some(loader) = loader.claim()
+            {
+                return load.run_one(loader);
+            }
+            limit = limits.hard.unwrap_or(Deadline::after(Duration::MAX));
         }
     }
 
@@ -169,22 +196,25 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Some(given_up)
     }
 
-    /// `None` if this process is loading the key already, and no write has outdated that load.
+    /// `None` if this process is loading the key already.
     fn reserve(&self, key: &str) -> Option<Reservation> {
-        let local = &self.engine.local;
         // In this order, because a job gives up its reservation only once it has the turn.
         let reservation = self.workers().reserve(key)?;
-        let is_loading = local.activity.ticket(key).turn_stamp()
-            == Some(local.versions.stamp(Counter::of_key(key)));
-        (!is_loading).then_some(reservation)
+        (!self.is_worth_awaiting(&self.engine.local.activity.ticket(key))).then_some(reservation)
+    }
+
+    /// Whether a load is under way that no write has outdated, and that does not seem to hang.
+    fn is_worth_awaiting(&self, ticket: &Ticket<'_>) -> bool {
+        ticket.present_turn().is_some_and(|turn| {
+            turn.stamp == self.engine.local.versions.stamp(Counter::of_key(ticket.key))
+                && turn.at.elapsed() < self.options.patience()
+        })
     }
 
     fn await_other_job(&self, key: &str, limit: Deadline) {
         self.workers().await_reservation(key, limit);
-        let local = &self.engine.local;
-        let ticket = local.activity.ticket(key);
-        let is_current = || ticket.turn_stamp() == Some(local.versions.stamp(Counter::of_key(key)));
-        while is_current()
+        let ticket = self.engine.local.activity.ticket(key);
+        while self.is_worth_awaiting(&ticket)
             && !limit.has_passed()
             && !ticket.await_turn(limit.min(Deadline::after(RECHECK)))
         {}
@@ -195,9 +225,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         key: &str,
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
     ) {
-        if self
-            .reserve(key)
-            .is_some_and(|reservation| self.submit(reservation, Purpose::Refresh, loader).is_err())
+        if let Some(reservation) = self.reserve(key)
+            && self.submit(reservation, Purpose::Refresh, Unclaimed::new(loader)).is_err()
         {
             self.engine.local.postpone_refresh(key, REFRESH_RETRY);
         }
@@ -207,13 +236,15 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         &self,
         reservation: Reservation,
         purpose: Purpose,
-        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
+        loader: Unclaimed<impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static>,
     ) -> Result<mpsc::Receiver<Loaded<V, E>>> {
         let (cache, key, (sender, result)) =
             (self.clone(), reservation.key.clone(), mpsc::sync_channel(1));
         let job = move |reservation| {
-            // The caller may have stopped waiting.
-            sender.send(run_job(&cache, reservation, purpose, loader)).ok();
+            if let Some(loader) = loader.claim() {
+                // The caller may have stopped waiting.
+                sender.send(run_job(&cache, reservation, purpose, loader)).ok();
+            }
         };
         let submitted = reservation.submit(Box::new(job));
         submitted.inspect_err(|error| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::backlog::Backlog;
 use super::breaker::Breaker;
-use crate::backend::{Address, Backend, Found, Leases, Put};
+use crate::backend::{Address, Backend, Found, IfHeld, Leases, Put};
 use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Expiry, Result};
 
@@ -42,8 +42,8 @@ impl Backend for Guarded {
         self.breaker.call(|| self.backend.revoke(key))
     }
 
-    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
-        let leases = self.breaker.call(|| self.backend.claim(keys))?;
+    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
+        let leases = self.breaker.call(|| self.backend.claim(keys, if_held))?;
         Ok(Box::new(GuardedLeases { leases: Some(leases), breaker: &self.breaker }))
     }
 }

@@ -17,7 +17,7 @@ use super::read::Sighting;
 use super::reentry::Loading;
 use super::stats::EventKind;
 use super::{Answer, Entry, OnWaitTimeout, Options};
-use crate::backend::{Backend, Leases};
+use crate::backend::{Backend, IfHeld, Leases};
 use crate::clock::Timestamp;
 use crate::versions::Counter;
 use crate::wait::Deadline;
@@ -259,7 +259,8 @@ impl<'a, V: Value> Load<'a, V> {
                 note_wait();
                 queue = self.await_thread(busy, deadline);
             } else {
-                let leases = observer.tolerate(engine.store.claim(&keys));
+                let if_held = if is_patient { IfHeld::Stop } else { IfHeld::Share };
+                let leases = observer.tolerate(engine.store.claim(&keys, if_held));
                 let is_contended = leases.as_ref().is_some_and(|leases| leases.is_contended());
                 if is_contended && is_patient {
                     note_wait();
@@ -288,7 +289,7 @@ impl<'a, V: Value> Load<'a, V> {
         }
         while !busy.await_turn(deadline.min(Deadline::after(TABLE_POLL))) && !deadline.has_passed()
         {
-            if busy.turn_stamp().is_some_and(|stamp| stamp != versions.stamp(counter)) {
+            if busy.present_turn().is_some_and(|turn| turn.stamp != versions.stamp(counter)) {
                 return Queue::AtStore;
             }
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::turns::{Taken, Turns};
-use crate::backend::{Address, Backend, Found, Leases, Put};
+use crate::backend::{Address, Backend, Found, IfHeld, Leases, Put};
 use crate::process::random;
 use crate::wait::Deadline;
 use crate::{ErrorKind, Expiry, Result, Store};
@@ -134,7 +134,7 @@ impl Backend for Plain {
         self.revoke_and(Address::Entry(key), |_| Ok(()))
     }
 
-    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
+    fn claim<'a>(&'a self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases + 'a>> {
         // The lock is named after the token, so that a write ends the loader's turn.
         let lock_name = |(key, token): &(String, Vec<u8>)| {
             format!("{}:{}", self.lease(key), token.escape_ascii())

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use super::sync::{Mutex, lock};
 use super::turns::{Taken, Turns};
-use crate::backend::{Address, Backend, Found, Leases, Put};
+use crate::backend::{Address, Backend, Found, IfHeld, Leases, Put};
 use crate::clock::{Clock, Timestamp};
 use crate::process::random;
 use crate::versions::Stamp;
@@ -105,7 +105,7 @@ impl Backend for Storeless {
         Ok(())
     }
 
-    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
+    fn claim<'a>(&'a self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases + 'a>> {
         let mut locks =
             Locks { storeless: self, taken: Taken::default(), id: random(), keys: Vec::new() };
         let Some(turns) = &self.turns else { return Ok(Box::new(locks)) };

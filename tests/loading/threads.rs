@@ -26,6 +26,35 @@ fn a_full_queue_refuses_loads_and_then_drains() {
 }
 
 #[test]
+fn a_caller_whose_fallback_is_removed_does_not_wait_for_a_busy_thread() {
+    let clock = TestClock::new();
+    let cache = Cache::builder("slow").clock(&clock).ttl(TTL).stale_if_error(STALE_WINDOW);
+    let cache = cache.background_threads(1).build().unwrap();
+    let (gate, loader) = gated();
+    let hurried = cache.with(Options::new().hard_timeout(Duration::ZERO));
+    assert_eq!(told(hurried.fetch_detached("first", loader)), "Timeout");
+    gate.await_loader();
+    let soft = cache.with(Options::new().soft_timeout(support::millis(200)));
+    // Tries again unless the removal came while the call was waiting.
+    let mut keys = (0..).map(|key: u32| key.to_string());
+    support::eventually("the caller loads for itself", || {
+        let key = keys.next().unwrap();
+        cache.set(&key, "old".into()).unwrap();
+        clock.advance(TTL);
+        let misses = cache.stats().misses;
+        std::thread::scope(|scope| {
+            let caller = scope.spawn(|| told(soft.fetch_detached(&key, gives("new"))));
+            support::eventually("the caller has looked", || cache.stats().misses > misses);
+            cache.remove(&key).unwrap();
+            caller.join().unwrap() == "new"
+        })
+    });
+    gate.give("first");
+    settle(&cache);
+    assert_eq!(cache.get("first").unwrap().as_deref(), Some("first"));
+}
+
+#[test]
 fn a_load_finishes_after_its_cache_is_dropped() {
     let stage = support::setups::Stage::new(support::setups::Kind::Directory);
     let (cache, clock) = aged(&stage, TTL, Options::new().soft_timeout(Duration::ZERO));

@@ -19,6 +19,7 @@ per_setup!(all:
     a_panic_in_the_background_is_a_failure,
     a_caller_behind_a_foreground_load_gets_the_stale_value,
     an_impatient_thread_loads_for_itself,
+    a_hung_background_load_is_replaced_once_the_wait_is_over,
 );
 per_setup!(shared: a_background_load_keeps_other_handles_from_loading);
 
@@ -164,6 +165,17 @@ fn an_impatient_thread_loads_for_itself(setup: &Setup) {
     gate.give("second");
     settle(&cache);
     assert_eq!(held(&cache), "first");
+}
+
+fn a_hung_background_load_is_replaced_once_the_wait_is_over(setup: &Setup) {
+    let cache = builder(setup, &TestClock::new()).hard_timeout(BRIEF).wait(BRIEF).build().unwrap();
+    let (gate, loader) = gated();
+    assert_eq!(told(cache.fetch_detached("key", loader)), "Timeout");
+    gate.await_loader();
+    eventually("another load runs", || told(cache.fetch_detached("key", gives("new"))) == "new");
+    gate.give("late");
+    settle(&cache);
+    assert_eq!(held(&cache), "new");
 }
 
 fn a_background_load_keeps_other_handles_from_loading(setup: &Setup) {

@@ -5,14 +5,15 @@ use std::thread;
 
 use hostcache::{ErrorKind, LoadError, TestClock};
 
-use crate::support::setups::{Kind, Setup, per_setup};
-use crate::support::{Child, PATIENCE, seconds};
+use crate::support::setups::{Kind, NAME, Setup, Stage, per_setup};
+use crate::support::{Child, PATIENCE, eventually, scaled, seconds};
 use crate::*;
 
 per_setup!(all:
     the_loader_is_called_once_with_the_missing_keys,
     duplicates_are_loaded_once_and_strays_are_ignored,
     overlapping_batches_in_opposite_order_load_each_key_once,
+    large_batches_that_start_together_do_not_hold_each_other_off,
     a_write_during_the_load_wins_for_its_key_alone,
     stale_values_cover_a_failure_only_if_every_key_has_one,
     two_thousand_missing_keys_are_loaded_and_kept,
@@ -83,6 +84,28 @@ fn overlapping_batches_in_opposite_order_load_each_key_once(setup: &Setup) {
     assert_eq!(caches.map(|cache| cache.stats().wait_timeouts), [0, 0]);
 }
 
+fn large_batches_that_start_together_do_not_hold_each_other_off(setup: &Setup) {
+    let (first, keys) = (setup.open(), numbered(scaled(100, 3000)));
+    let caches = [(); 8].map(|()| peer(setup, &first).with(Options::new().wait(PATIENCE)));
+    let (start, loaded) = (&Barrier::new(caches.len()), Mutex::new(0));
+    let loader = |asked: &[&str]| {
+        *loaded.lock().unwrap() += asked.len();
+        echo(asked)
+    };
+    thread::scope(|scope| {
+        for (offset, cache) in caches.iter().enumerate() {
+            let batch = &keys[offset..];
+            scope.spawn(move || {
+                start.wait();
+                assert!(values(cache.get_or_load_many(batch, loader).unwrap()) == batch);
+            });
+        }
+    });
+
+    assert_eq!(caches.map(|cache| cache.stats().wait_timeouts), [0; 8]);
+    assert_eq!(loaded.into_inner().unwrap(), keys.len());
+}
+
 fn a_write_during_the_load_wins_for_its_key_alone(setup: &Setup) {
     let (cache, keys) = (setup.open(), ["removed", "set", "untouched"]);
     let loaded = cache.get_or_load_many(&keys, |asked| {
@@ -123,6 +146,30 @@ fn two_thousand_missing_keys_are_loaded_and_kept(setup: &Setup) {
         assert!(values(peer(&setup, &cache).get_many(&keys).unwrap()) == keys);
     });
     child.finish();
+}
+
+/// Runs `check` while a batch of 1,000 keys waits for the loader of its first.
+pub fn while_a_batch_waits(holder: &Cache<String>, waiter: &Cache<String>, check: impl FnOnce()) {
+    let waiter = waiter.with(Options::new().wait(PATIENCE));
+    thread::scope(|scope| {
+        let load = || {
+            scope.spawn(|| waiter.get_or_load_many(&numbered(1000), echo).unwrap());
+            eventually("the batch waits", || waiter.stats().waits == 1);
+            check();
+            ok("first")
+        };
+        holder.get_or_load(&numbered(1)[0], load).unwrap();
+    });
+}
+
+#[test]
+fn a_batch_that_must_wait_takes_no_further_leases_in_a_directory() {
+    let stage = Stage::new(Kind::Directory);
+    while_a_batch_waits(&stage.open(), &stage.open(), || {
+        // Taking a lease makes its key's folder, of which there can be 256.
+        let names = std::fs::read_dir(format!("{}/caches/{NAME}", stage.root)).unwrap().count();
+        assert!(names < 10, "{names}");
+    });
 }
 
 #[test]

@@ -33,15 +33,17 @@ impl Meter {
 
 impl Executor for Meter {
     fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
-        self.trips.fetch_add(1, SeqCst);
-        self.commands.fetch_add(commands.len(), SeqCst);
+        // Renewals of leases come when they will.
+        if std::thread::current().name().is_none_or(|name| !name.ends_with("renew")) {
+            self.trips.fetch_add(1, SeqCst);
+            self.commands.fetch_add(commands.len(), SeqCst);
+        }
         self.client.execute(commands).inspect_err(|_| _ = self.failures.fetch_add(1, SeqCst))
     }
 }
 
 fn builder(stage: &Stage, meter: &Arc<Meter>) -> CacheBuilder<String> {
-    // No lease is renewed, which would add round trips.
-    let store = RespStore::builder(meter).fill_timeout(PATIENCE * 2).build().unwrap();
+    let store = RespStore::builder(meter).build().unwrap();
     Cache::builder(NAME).directory(&stage.directory()).store(store)
 }
 
@@ -49,6 +51,18 @@ fn metered() -> (Stage, Arc<Meter>) {
     let stage = Stage::new(Kind::ServerWithDirectory);
     let meter = Meter::new(stage.server.as_ref().unwrap().client());
     (stage, meter)
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_batch_that_must_wait_claims_only_its_first_keys() {
+    let (stage, meter) = metered();
+    let open = || builder(&stage, &meter).build().unwrap();
+    crate::batches::while_a_batch_waits(&open(), &open(), || {
+        // A read of each key, and a claim and a release for a quarter of them.
+        let commands = meter.commands.load(SeqCst);
+        assert!(commands < 2000, "{commands}");
+    });
 }
 
 #[test]

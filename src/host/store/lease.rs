@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::Namespace;
 use super::entry::EntryName;
 use super::shard::{Shard, Shards, WRITE_LOCK_TIMEOUT};
-use crate::backend::{Leases, Put};
+use crate::backend::{IfHeld, Leases, Put};
 use crate::host::flock;
 use crate::host::folder::Staged;
 use crate::host::place::Contents;
@@ -66,6 +66,7 @@ impl<'a> FileLeases<'a> {
         namespace: &'a Namespace,
         shards: &Arc<Shards>,
         names: &[EntryName],
+        if_held: IfHeld,
     ) -> Result<Self> {
         let mut claim = Self {
             namespace,
@@ -91,6 +92,9 @@ impl<'a> FileLeases<'a> {
                     *id
                 };
                 claim.leases.push(Some((name.clone(), id)));
+                if if_held == IfHeld::Stop && claim.is_contended() {
+                    return Ok(claim);
+                }
             }
         }
         Ok(claim)

@@ -21,7 +21,7 @@ use usage::{BLOCK_BYTES, footprint};
 use super::directory::Area;
 use super::folder::Folder;
 use super::place::Place;
-use crate::backend::{Address, Backend, Binding, Found, Leases, Put, Reach, fill_once};
+use crate::backend::{Address, Backend, Binding, Found, IfHeld, Leases, Put, Reach, fill_once};
 use crate::clock::Clock;
 use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
 use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock, sys};
@@ -332,11 +332,11 @@ impl Backend for Namespace {
         self.revoke_and(&self.entry_name(Address::Entry(key))?, |_| Ok(()))
     }
 
-    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
+    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
         let names: Vec<_> =
             keys.iter().map(|key| self.entry_name(Address::Entry(key))).collect::<Result<_>>()?;
         self.store.place.run(|shards| {
-            let leases = FileLeases::claim(self, shards, &names)?;
+            let leases = FileLeases::claim(self, shards, &names, if_held)?;
             if !leases.is_contended() {
                 // A lease takes no room, but a dead holder's name must be swept some day.
                 self.store.make_room(shards, Growth::Bytes(0));

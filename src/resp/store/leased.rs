@@ -1,16 +1,20 @@
 //! A keyspace with leases, which works on every server.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::keyspace::{Keyspace, Sealed};
-use crate::backend::{Address, Backend, Found, Leases, Put, Replaces};
+use crate::backend::{Address, Backend, Found, IfHeld, Leases, Put, Replaces};
 use crate::process::Origin;
 use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
 use crate::resp::renewal::{Renewed, Renewer};
 use crate::resp::{Command, Reply, scripts};
 use crate::wait::Deadline;
 use crate::{Expiry, Result};
+
+/// A larger batch claims this many keys first, to learn cheaply that another batch is ahead of it.
+const FIRST_CLAIMS: usize = 256;
 
 /// How long a lease lasts.
 pub(super) enum Term {
@@ -80,7 +84,7 @@ impl Backend for Leased {
         commands[0].expect_flag(self.keyspace.executor.run_all(&commands)?.remove(0)).map(drop)
     }
 
-    fn claim<'a>(&'a self, keys: &[&str]) -> Result<Box<dyn Leases + 'a>> {
+    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
         let lease = |key: &&str| {
             let name = self.keyspace.name(Address::Entry(key))?;
             Ok(Lease { keys: self.keyspace.lease_keys(key, &name), name, state: State::Ended })
@@ -98,7 +102,12 @@ impl Backend for Leased {
             Term::Renewed(renewer) => renewer.lifetime,
         };
         let held_until = Deadline::after(lifetime);
-        claim.take(lifetime)?;
+        let first = keys.len().min(FIRST_CLAIMS);
+        claim.take(0..first, lifetime)?;
+        if if_held == IfHeld::Stop && claim.is_contended() {
+            return Ok(Box::new(claim));
+        }
+        claim.take(first..keys.len(), lifetime)?;
         if let Term::Renewed(renewer) = &self.term {
             // A shared lease too, so that our load is stored even if its holder dies.
             let tokens = claim
@@ -141,10 +150,12 @@ impl ServerLeases<'_> {
         }
     }
 
-    /// Notes every lease that was granted before it reports a failure, so that each is released.
-    fn take(&mut self, lifetime: Duration) -> Result<()> {
+    /// Notes every lease that was granted before it reports a refusal, so that each is released.
+    /// If a server does not answer, they lapse instead.
+    fn take(&mut self, places: Range<usize>, lifetime: Duration) -> Result<()> {
+        let leases = &mut self.leases[places];
         let claims: Vec<_> =
-            self.leases.iter().map(|lease| lease.keys.claim(&self.token, lifetime)).collect();
+            leases.iter().map(|lease| lease.keys.claim(&self.token, lifetime)).collect();
         let replies = self.keyspace.executor.run_all(&claims)?;
         // While a slot moves, its keys are loaded with no lease, and not stored.
         let state = |(claim, reply): (&Command<'_>, Reply)| {
@@ -156,7 +167,7 @@ impl ServerLeases<'_> {
         };
         let states: Vec<_> = claims.iter().zip(replies).map(state).collect();
         let mut outcome = Ok(());
-        for (lease, state) in self.leases.iter_mut().zip(states) {
+        for (lease, state) in leases.iter_mut().zip(states) {
             match state {
                 Ok(state) => lease.state = state,
                 Err(error) => outcome = Err(error),
