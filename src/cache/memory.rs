@@ -100,11 +100,7 @@ impl<T: Send + Sync> Memory<T> {
         editor.reap(is_dead);
         let seat = editor.put(key, value, weight);
         editor.graduate(seat);
-        while editor.is_over_capacity() {
-            if let Some(victim) = editor.advance_hand(seat) {
-                editor.evict(victim);
-            }
-        }
+        editor.make_room(seat);
         editor.evicted
     }
 
@@ -246,6 +242,19 @@ impl<T> Editor<'_, T> {
         }
     }
 
+    fn make_room(&mut self, spared: usize) {
+        // Readers add uses as fast as the hand takes them, so in the end it takes whatever it meets.
+        let mut patience = usize::from(MAX_USES + 1) * self.seating.seats.len();
+        while self.is_over_capacity() {
+            let unused = self.advance_hand(spared);
+            patience = patience.saturating_sub(1);
+            let met = Some(self.seating.hand).filter(|seat| patience == 0 && *seat != spared);
+            if let Some(victim) = unused.or(met) {
+                self.evict(victim);
+            }
+        }
+    }
+
     /// Remembers the key in `seat` as a ghost, and says whether it already was one.
     fn haunt(&mut self, seat: usize) -> bool {
         let wanted = self.len();
@@ -275,9 +284,13 @@ impl<T> Editor<'_, T> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
+    use std::time::Duration;
+
     use proptest::prelude::*;
 
     use super::*;
+    use crate::wait::Deadline;
 
     #[test]
     fn a_value_that_grows_is_not_evicted_to_make_room_for_itself() {
@@ -287,6 +300,25 @@ mod tests {
         memory.remove("0");
         memory.insert("98", (), 1000, |_| false);
         assert_eq!(memory.get("98", |()| Some(())), Some(()));
+    }
+
+    #[test]
+    fn a_reader_cannot_keep_an_insertion_from_making_room() {
+        // Many empty seats, so that the reader comes by on every lap of the hand.
+        let memory = Memory::new(50_000);
+        (0..50_000).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
+        (1..50_000).for_each(|key| memory.remove(&key.to_string()));
+        let (start, patience) = (Barrier::new(2), Deadline::after(Duration::from_secs(60)));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                start.wait();
+                while memory.get("0", |()| Some(())).is_some() {
+                    assert!(!patience.has_passed(), "the key was never evicted");
+                }
+            });
+            start.wait();
+            assert_eq!(memory.insert("heavy", (), 50_000, |_| false), ["0".into()]);
+        });
     }
 
     proptest! {
