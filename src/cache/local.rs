@@ -172,10 +172,13 @@ impl<V: Clone + Send + Sync> Local<V> {
     pub(super) fn keep_loaded(&self, watch: &Watch<'_>, cached: Cached<V>) -> bool {
         let copy = self.prepare(watch, watch.stamp, cached);
         watch.ticket.change(|since| {
-            if since == Since::Unchanged {
+            // An outdated load must not count as a change, or it would discard its successor.
+            let is_kept =
+                since == Since::Unchanged && self.versions.stamp(watch.counter) == watch.stamp;
+            if is_kept {
                 self.place(watch.ticket.key, Some(copy));
             }
-            since == Since::Unchanged
+            is_kept
         })
     }
 

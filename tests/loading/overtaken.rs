@@ -35,6 +35,23 @@ fn a_write_through_another_handle_wins_where_there_is_no_store() {
     check_all(&Stage::new(Kind::MemoryWithDirectory), Writer::OtherHandle);
 }
 
+#[test]
+fn a_load_that_another_handle_defeated_does_not_discard_its_successor() {
+    let (stage, clock) = (Stage::new(Kind::MemoryWithDirectory), TestClock::new());
+    let (cache, (first, outdated), (second, timely)) = (open(&stage, &clock), gated(), gated());
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| told(cache.fetch("key", outdated)));
+        first.await_loader();
+        open(&stage, &clock).remove("key").unwrap();
+        scope.spawn(|| told(cache.fetch("key", timely)));
+        second.await_loader();
+        first.give("outdated");
+        caller.join().unwrap();
+        second.give("timely");
+    });
+    assert_eq!((held(&cache).as_str(), cache.stats().discarded_loads), ("timely", 1));
+}
+
 fn check_all(setup: &Setup, writer: Writer) {
     for load in [Load::Awaited, Load::TimedOut, Load::Refresh] {
         WRITES.into_iter().for_each(|write| check(setup, load, write, writer));
