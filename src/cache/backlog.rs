@@ -197,3 +197,12 @@ impl Backlog {
             .is_empty()
     }
 }
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        let count = lock(&self.state).debts.len();
+        if count > 0 {
+            log::warn!("a cache was dropped with {count} invalidations still queued");
+        }
+    }
+}

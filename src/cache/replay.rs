@@ -1,5 +1,6 @@
 //! The thread that pays what the backlog holds. It runs only while there is something to pay.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Weak;
 use std::time::Duration;
 
@@ -23,7 +24,9 @@ pub(super) fn work_off<V: Value>(backlog: &Backlog, engine: &Weak<Engine<V>>) {
     backlog.ensure_collector(|| {
         let engine = engine.clone();
         let work = move || loop {
-            match engine.upgrade().map(|engine| engine.replay()) {
+            // The user's store may panic, and no other thread would take this one's place.
+            let pass = catch_unwind(AssertUnwindSafe(|| engine.upgrade().map(|it| it.replay())));
+            match pass.unwrap_or(Some(Pass::Failed)) {
                 None | Some(Pass::NothingToDo) => return,
                 Some(Pass::Paid) => {}
                 Some(Pass::Failed) => std::thread::sleep(RETRY_INTERVAL),

@@ -144,3 +144,17 @@ fn a_backlog_past_its_bounds_becomes_one_clear() {
         assert!(cache.stats().replayed_invalidations <= 100);
     }
 }
+
+#[test]
+fn a_store_that_panics_during_a_retry_is_tried_again() {
+    let rig = Rig::new();
+    let cache = rig.flaky().circuit_breaker(Duration::ZERO).build().unwrap();
+    set(&cache, "key", "old");
+    rig.store.switch.cut();
+    assert!(cache.remove("key").is_err());
+    rig.store.switch.panic_once();
+    rig.store.switch.await_calls(2);
+    rig.store.switch.mend();
+    assert!(cache.wait_for_background(PATIENCE));
+    assert_eq!(rig.stored("key"), "miss");
+}

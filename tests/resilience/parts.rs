@@ -15,6 +15,7 @@ use crate::support::{MemoryStore, Sandbox};
 #[derive(Clone, Default)]
 pub struct Switch {
     is_down: Arc<AtomicBool>,
+    is_to_panic: Arc<AtomicBool>,
     calls: Arc<AtomicUsize>,
 }
 
@@ -25,6 +26,10 @@ impl Switch {
 
     pub fn mend(&self) {
         self.is_down.store(false, SeqCst);
+    }
+
+    pub fn panic_once(&self) {
+        self.is_to_panic.store(true, SeqCst);
     }
 
     /// How many calls came since this was last asked.
@@ -41,6 +46,7 @@ impl Switch {
     fn pass(&self) -> Result<()> {
         let is_down = self.is_down.load(SeqCst);
         self.calls.fetch_add(1, SeqCst);
+        assert!(!self.is_to_panic.swap(false, SeqCst), "the test asked for this panic");
         if is_down { Err(Error::other("the line is cut")) } else { Ok(()) }
     }
 }
