@@ -139,7 +139,7 @@ impl Shard<'_> {
             return Ok(Growth::None);
         }
         let old = old.map(|(_, info)| footprint(info.len));
-        // Counted first, so that a killed writer leaves the count too high, which a sweep corrects.
+        // Counted first, so that a killed writer leaves the count too high, never too low.
         let before = self.usage.of(self.index);
         self.usage.set(self.index, before.saturating_add(footprint(len)));
         let written = self.write_new_file(name, header, value, old);

@@ -95,8 +95,10 @@ impl Sweeper<'_> {
         if unexamined > 0 {
             let start = random() as usize % names.len();
             names.rotate_left(start);
-            names.truncate(SAMPLE);
         }
+        let unexamined_entries =
+            names.drain(names.len() - unexamined..).filter(|name| !name.ends_with(LEASE_SUFFIX));
+        let unexamined_bytes = unexamined_entries.count() as u64 * BLOCK_BYTES;
         let examined = names.len();
         let mut bytes = 0;
         for name in names {
@@ -106,7 +108,7 @@ impl Sweeper<'_> {
             }
         }
         // Only a whole shard gives its true size. A part gives a lower bound.
-        let at_least = bytes + unexamined as u64 * BLOCK_BYTES;
+        let at_least = bytes + unexamined_bytes;
         usage.set(index, if unexamined == 0 { bytes } else { at_least.max(usage.of(index)) });
         Ok(examined)
     }
