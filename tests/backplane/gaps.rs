@@ -90,6 +90,27 @@ mod stopped {
     }
 
     #[test]
+    fn a_poller_that_finds_as_many_messages_as_a_publisher_keeps_reports_a_gap() {
+        let sandbox = Sandbox::new();
+        let mut child = Child::spawn(&[&sandbox.root], |parent| {
+            let builder = FileBackplane::builder(&private_directory(parent.argument(0)), CHANNEL);
+            let builder = builder.message_ttl(PATIENCE * 10).poll_interval(millis(1000));
+            relay(parent, &builder.build().unwrap());
+        });
+        child.expect("subscribed");
+        child.stop();
+        // Links are made much faster than files, but a file may have only so many.
+        let originals = ["even", "odd"].map(|name| sandbox.path(name));
+        originals.iter().for_each(|file| std::fs::write(file, encoded("key")).unwrap());
+        for number in 1..=65_536 {
+            let name = folder(&sandbox.root).join(format!("other-{number:016x}.msg"));
+            std::fs::hard_link(&originals[number % 2], name).unwrap();
+        }
+        child.resume();
+        assert_eq!(child.ask("next"), GAP);
+    }
+
+    #[test]
     fn predecessors_come_first_whatever_the_order_of_events() {
         let sandbox = Sandbox::new();
         let mut child = spawn_subscriber(&sandbox.root);

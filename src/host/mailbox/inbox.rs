@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use super::channel::{Channel, Serial, is_message};
+use super::outbox::MAX_OUTSTANDING;
 use crate::{Error, ErrorKind, Message, Notification, Notifier, Result};
 
 /// The most files that are listed or remembered. A fuller folder gives gaps.
@@ -63,7 +64,13 @@ impl Inbox {
     /// Delivers whatever no event has announced, and forgets the files that are gone.
     pub(super) fn rescan(&mut self) {
         match self.list() {
-            Ok(names) => names.iter().for_each(|name| self.receive(name)),
+            Ok(names) => {
+                // If its publisher is new to us, no hole in the numbers would show it.
+                if names.len() >= MAX_OUTSTANDING {
+                    self.gap("a publisher may have deleted its oldest messages to make room");
+                }
+                names.iter().for_each(|name| self.receive(name));
+            }
             Err(error) => self.gap(error),
         }
     }

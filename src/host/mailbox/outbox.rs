@@ -12,7 +12,7 @@ use crate::sys::FileRole;
 use crate::wait::Deadline;
 use crate::{Message, Result};
 
-const MAX_OUTSTANDING: usize = 65_536;
+pub(super) const MAX_OUTSTANDING: usize = 65_536;
 
 /// How many planted names one publish steps over.
 const MAX_SKIPPED_NUMBERS: u64 = 1024;
