@@ -60,7 +60,8 @@ fn endless_redirects_end_with_nothing_applied() {
 fn revoking_writing_and_waking_keep_their_order_across_a_redirect() {
     for (redirected, sent_again) in [
         (&["DEL", "SET", "XADD"][..], &["DEL", "SET", "XADD"][..]),
-        (&["DEL"], &["DEL", "SET", "XADD"]),
+        // A `SET` that has run is not repeated, or it could undo a later write.
+        (&["DEL"], &["DEL", "XADD"]),
         (&["SET"], &["SET", "XADD"]),
         (&["XADD"], &["XADD"]),
     ] {

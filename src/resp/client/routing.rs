@@ -33,6 +33,10 @@ enum Progress {
     Answered(Reply),
 }
 
+fn are_answered(commands: &[Progress]) -> bool {
+    commands.iter().all(|progress| matches!(progress, Progress::Answered(_)))
+}
+
 /// Why there is another round.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Setback {
@@ -91,11 +95,7 @@ impl<'a> Dispatch<'a> {
                 setback = setback.max(self.send(&node, &places)?);
             }
             match setback {
-                Setback::None
-                    if self.progress.iter().all(|it| matches!(it, Progress::Answered(_))) =>
-                {
-                    return Ok(());
-                }
+                Setback::None if are_answered(&self.progress) => return Ok(()),
                 Setback::Refusal => {
                     self.deadline.sleep(backoff.pause());
                     self.client.survey_if_due(self.topology, self.deadline)?;
@@ -148,7 +148,11 @@ impl<'a> Dispatch<'a> {
         let mut replies = match node.exchange(&self.client.dialer, &commands, self.deadline) {
             Ok(replies) => replies.into_iter(),
             Err(error) => {
-                self.topology.suspect(&node.endpoint);
+                // A waiter that finds no free connection says nothing of the server.
+                let is_waiter = commands.iter().any(|command| !command.blocks_for().is_zero());
+                if !is_waiter || error.kind() != ErrorKind::Timeout {
+                    self.topology.suspect(&node.endpoint);
+                }
                 let is_harmless = error.kind() == ErrorKind::Unavailable
                     && error.outcome() == Outcome::NotApplied;
                 places.iter().for_each(|place| self.progress[*place] = Progress::Unsent);
@@ -178,10 +182,7 @@ impl<'a> Dispatch<'a> {
         } else if effect != Effect::Reads {
             self.outcome = Outcome::Uncertain;
         }
-        if effect != Effect::WritesAfterPrevious
-            || place == 0
-            || matches!(self.progress[place - 1], Progress::Answered(_))
-        {
+        if effect != Effect::WritesAfterPrevious || are_answered(&self.progress[..place]) {
             self.progress[place] = Progress::Answered(reply);
         }
         Ok(Setback::None)

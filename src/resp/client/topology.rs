@@ -17,7 +17,7 @@ const MAX_NODES: usize = 1024;
 /// A primary that was replaced may go on answering, so the map is also renewed without cause.
 const ROUTINE_SURVEY: Duration = Duration::from_secs(5);
 
-/// However much goes wrong, the servers are asked for the map no more often than this.
+/// Once there is a map, the servers are asked for it no more often than this.
 const SURVEY_PAUSE: Duration = Duration::from_millis(50);
 
 /// What the servers say of themselves.

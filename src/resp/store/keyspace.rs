@@ -126,8 +126,11 @@ impl Keyspace {
             None => change.expect_flag(reply).map(drop),
         };
         let Some(lease) = lease else { return check(&change, self.executor.run(&change)?) };
-        let commands =
-            [lease.revoke(), change.with_effect(Effect::WritesAfterPrevious), lease.wake()];
+        // While a slot moves, the change may run before the revocation does. A removal is then
+        // repeated. A `SET` is not, since that could undo a later write: a commit in between meets
+        // a record that it did not expect, unless it could read none.
+        let effect = if value.is_some() { Effect::Writes } else { Effect::WritesAfterPrevious };
+        let commands = [lease.revoke(), change.with_effect(effect), lease.wake()];
         let mut replies = self.executor.run_all(&commands)?;
         // A wake-up that is refused, as on a full server, only delays the waiters.
         check(&commands[1], replies.remove(1))?;
