@@ -1,5 +1,6 @@
 //! The pool, the deadline, and what becomes of a connection that failed.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -90,6 +91,26 @@ fn a_server_that_goes_silent_costs_a_time_out() {
     assert_eq!((error.kind(), error.outcome()), (ErrorKind::Timeout, Outcome::NotApplied));
     assert!(error.to_string().contains(&mock.address), "{error}");
     assert_eq!(mock.take_names(), ["PING", "GET"]);
+}
+
+#[test]
+fn idle_connections_that_went_silent_together_cost_one_time_out() {
+    thread_local!(static IS_FORGOTTEN: Cell<bool> = const { Cell::new(false) });
+    let gate = Gate::default();
+    let held = gate.clone();
+    // The mock has a thread for each connection.
+    let mock = Mock::start(move |request| {
+        held.pass();
+        if IS_FORGOTTEN.replace(request.words[0] == "LAST") { "" } else { OK }.into()
+    });
+    let client = mock.builder().timeout(SHORT * 4).build().unwrap();
+    thread::scope(|scope| {
+        (0..3).for_each(|_| drop(scope.spawn(|| call(&client, "LAST", "k").unwrap())));
+        mock.await_count("LAST", 3);
+        gate.open();
+    });
+    assert_eq!(client.ping().unwrap_err().kind(), ErrorKind::Timeout);
+    client.ping().unwrap();
 }
 
 #[test]
