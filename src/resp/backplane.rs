@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::listener::{Channel, Start};
 use super::{Client, Command, Reply};
 use crate::message::SourceId;
+use crate::process::Origin;
 use crate::{Action, Backplane, Error, Message, Result, Subscription};
 
 /// A [`Backplane`] on a server's pub/sub, in FusionCache's message format.
@@ -38,7 +39,8 @@ pub struct RespBackplaneBuilder(Channel);
 
 impl RespBackplaneBuilder {
     /// How often a subscription checks its connection. One that has gone silent is noticed within
-    /// twice this time. Default: 2 s.
+    /// twice this time. On Cluster or Sentinel, asking a silent node for the primaries can add half
+    /// the client's `timeout`. Default: 2 s.
     pub fn heartbeat(self, heartbeat: Duration) -> Self {
         Self(Channel { heartbeat, ..self.0 })
     }
@@ -97,7 +99,9 @@ impl Backplane for RespBackplane {
     }
 
     fn subscribe(&self) -> Result<Subscription> {
-        let (channel, start) = (self.channel.clone(), self.start);
-        Subscription::new(move |notifier| channel.listen(notifier, start))
+        let (channel, start, origin) = (self.channel.clone(), self.start, Origin::here());
+        // A forked child has no caller to give the error to, so its thread keeps trying.
+        let start = move || if origin.is_here() { start } else { Start::EvenInOutage };
+        Subscription::new(move |notifier| channel.listen(notifier, start()))
     }
 }

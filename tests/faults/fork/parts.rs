@@ -5,13 +5,14 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use hostcache::{
-    Action, Backplane, FileBackplane, FileLocker, Locker, Notification, RespBackplane, RespLocker,
+    Action, Backplane, FileBackplane, FileLocker, Locker, Notification, Reply, RespBackplane,
+    RespLocker,
 };
 
 use super::forked::fork;
-use crate::support::server::patient_client;
+use crate::support::server::{Server, patient_client};
 use crate::support::setups::{Kind, NAME, Setup, Stage, per_setup};
-use crate::support::{Child, PATIENCE, seconds};
+use crate::support::{Child, PATIENCE, eventually, seconds};
 use crate::{GAP, apart, next, setup_of};
 
 macro_rules! per_medium {
@@ -100,6 +101,37 @@ fn a_fork_renews_its_own_leases() {
         worker.link.meet();
         worker.finish();
     });
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_subscription_that_resumes_in_a_fork_during_an_outage_connects_by_itself() {
+    let mut server = Server::start();
+    let child = Child::spawn(&[&server.url()], |parent| {
+        let backplane = RespBackplane::new(&patient_client(parent.argument(0)), NAME).unwrap();
+        let subscription = backplane.subscribe().unwrap();
+        parent.say("subscribed");
+        // The parent's thread has noticed the outage, and holds no lock.
+        assert_eq!(next(&subscription), GAP);
+        let worker = fork(|link| {
+            let receiver = subscription.receiver();
+            link.meet();
+            while receiver.recv_timeout(PATIENCE).unwrap() == Notification::Gap {}
+        });
+        worker.link.meet();
+        parent.say("forked");
+        worker.finish();
+    });
+    assert_eq!(child.hear(), "subscribed");
+    server.kill();
+    assert_eq!(child.hear(), "forked");
+    server.restart();
+    eventually("both processes subscribe again", || {
+        let counts = server.call(&["PUBSUB", "NUMSUB", NAME]);
+        matches!(counts, Reply::Array(items) if items[1] == Reply::Integer(2))
+    });
+    RespBackplane::new(&server.client(), NAME).unwrap().publish(Action::Remove, "key").unwrap();
+    child.finish();
 }
 
 #[test]
