@@ -1,5 +1,6 @@
 //! Keeps keys that hold a token from expiring, for as long as their owner lives.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::process::{PerProcess, lock, spawn};
 use crate::wait::Deadline;
 
 /// So that a key outlives two renewals that fail.
-const RENEWALS_PER_LIFETIME: u32 = 3;
+const RENEWALS_PER_LIFETIME: u32 = 4;
 
 /// Keys with the token that each should hold. They are renewed until this is dropped.
 pub(super) struct Renewed {
@@ -62,8 +63,12 @@ impl Renewer {
 }
 
 fn run(executor: &dyn Executor, lifetime: Duration, watched: &Mutex<Option<Vec<Weak<Renewed>>>>) {
+    let period = lifetime / RENEWALS_PER_LIFETIME;
+    let mut due = Deadline::after(period);
     loop {
-        std::thread::sleep(lifetime / RENEWALS_PER_LIFETIME);
+        due.sleep(period);
+        // From the start of the pass, so that one which meets a time-out is repeated at once.
+        due = Deadline::after(period);
         let mut watched = lock(watched);
         let live: Vec<_> = watched.iter().flatten().filter_map(Weak::upgrade).collect();
         if live.is_empty() {
@@ -71,10 +76,17 @@ fn run(executor: &dyn Executor, lifetime: Duration, watched: &Mutex<Option<Vec<W
             return;
         }
         drop(watched);
-        for renewed in live.iter().filter(|renewed| lock(&renewed.held_until).is_some()) {
-            if let Err(error) = renew(executor, lifetime, renewed) {
-                log::warn!("cannot renew a lock or lease: {error}");
-            }
+        renew_all(executor, lifetime, live);
+    }
+}
+
+fn renew_all(executor: &dyn Executor, lifetime: Duration, mut live: Vec<Arc<Renewed>>) {
+    live.retain(|renewed| lock(&renewed.held_until).is_some());
+    // Those that keep failing go last, so that a silent node does not hold up the others.
+    live.sort_by_cached_key(|renewed| Reverse(*lock(&renewed.held_until)));
+    for renewed in live {
+        if let Err(error) = renew(executor, lifetime, &renewed) {
+            log::warn!("cannot renew a lock or lease: {error}");
         }
     }
 }
@@ -94,4 +106,32 @@ fn renew(executor: &dyn Executor, lifetime: Duration, renewed: &Renewed) -> Resu
     }
     *lock(&renewed.held_until) = is_any_held.then_some(held_until);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Error, Reply};
+
+    #[derive(Default)]
+    struct HalfSilent(Mutex<Vec<String>>);
+
+    impl Executor for HalfSilent {
+        fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
+            let key = str::from_utf8(commands[0].first_key().unwrap()).unwrap();
+            lock(&self.0).push(key.to_owned());
+            if key == "silent" { Err(Error::other(key)) } else { Ok(vec![Reply::Integer(1)]) }
+        }
+    }
+
+    #[test]
+    fn a_key_whose_renewal_failed_is_renewed_last() {
+        let held_until = Some(Deadline::after(Duration::ZERO));
+        let live = ["silent", "sound"].map(|key| {
+            Arc::new(Renewed { tokens: vec![(key.into(), vec![])], held_until: held_until.into() })
+        });
+        let server = HalfSilent::default();
+        (0..2).for_each(|_| renew_all(&server, Duration::from_secs(3600), live.to_vec()));
+        assert_eq!(*lock(&server.0), ["silent", "sound", "sound", "silent"]);
+    }
 }
