@@ -26,6 +26,9 @@ impl<'a> Envelope<'a> {
             let message = "the entry has an RDC2 envelope (tags or a stale period), and this store reads only RDC1";
             return Err(Error::new(ErrorKind::UnsupportedFormat, message));
         }
+        if let Some((version @ 3.., _)) = bytes.strip_prefix(b"RDC").and_then(number) {
+            return Err(Error::newer_format("entry's envelope", format_args!("RDC{version}")));
+        }
         let fields = || {
             let (deadline, rest) = number(bytes.strip_prefix(MAGIC)?)?;
             let (sliding, payload) = number(rest)?;
@@ -164,7 +167,7 @@ mod tests {
     #[test]
     fn known_mistakes_are_refused() {
         let kind = |text: &str| Envelope::decode(text.as_bytes()).err().map(|error| error.kind());
-        for text in ["", "RDC1\n", "RDC1\n0\n0", "rdc1\n0\n0\n", "RDC1\r\n0\n0\n", "RDC3\n0\n0\n"] {
+        for text in ["", "RDC1\n", "RDC1\n0\n0", "rdc1\n0\n0\n", "RDC1\r\n0\n0\n", "RDC0\n0\n0\n"] {
             assert_eq!(kind(text), Some(ErrorKind::Damaged), "{text:?}");
         }
         for field in ["", "+1", "-0", " 1", "1 ", "1\r", "1.0", "0x1", "٣", "9223372036854775808"]

@@ -6,6 +6,7 @@ use std::path::Path;
 use hostcache::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::support::server::Server;
 use crate::support::{MemoryStore, Sandbox, files_below};
 
 #[track_caller]
@@ -104,5 +105,21 @@ fn a_newer_record_is_a_reported_miss_that_only_an_explicit_write_replaces() {
 fn a_newer_marker_is_reported_and_left_alone() {
     for marker in ["epoch:", "tag:tag"] {
         load_after_editing(marker, |bytes| bytes[0] = 2);
+    }
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_newer_envelope_is_reported_and_left_alone() {
+    let (server, key) = (Server::start(), "shop:ruvio:cache:v1:key");
+    for newer in ["RDC2\n0\n0\n", "RDC3\n", "RDC10\nanything"] {
+        server.call(&["SET", key, newer]);
+        let cache = Cache::<u8>::builder("shop").server(&server.client()).build().unwrap();
+        let events = cache.events();
+        assert_eq!(cache.get_or_load("key", || Ok::<_, Error>(2)).unwrap(), 2);
+        let error = events.try_iter().find_map(|event| event.error().cloned()).unwrap();
+        assert_eq!(error.kind(), ErrorKind::UnsupportedFormat, "{error}");
+        assert!(error.to_string().contains(newer.lines().next().unwrap()), "{error}");
+        assert_eq!(server.call(&["GET", key]), Reply::Bulk(newer.into()));
     }
 }

@@ -12,7 +12,7 @@ use hostcache::*;
 use serde::{Deserialize, Serialize};
 
 use crate::support::server::Server;
-use crate::support::{Sandbox, files_below, seconds};
+use crate::support::{MemoryStore, Sandbox, files_below, seconds};
 
 const RELEASES: [&str; 1] = ["release-0.1"];
 const CACHE: &str = "Shop: products";
@@ -220,5 +220,45 @@ fn a_copy_of_server_entries_written_now_opens_whole() {
             serde_json::to_string_pretty(&saved).unwrap(),
         )
         .unwrap();
+    }
+}
+
+/// A cache opens only if this line is the same, so no release may reword one.
+#[test]
+fn each_kind_of_store_keeps_its_line_in_the_binding() {
+    #[derive(Clone)]
+    struct Unnamed;
+    impl Executor for Unnamed {
+        fn execute(&self, _: &[Command<'_>]) -> Result<Vec<Reply>> {
+            Err(Error::other("opening a cache sends nothing"))
+        }
+    }
+    let sandbox = Sandbox::new();
+    let dir = sandbox.directory();
+    let line = |name: &str, builder: &dyn Fn(CacheBuilder<u8>) -> CacheBuilder<u8>| {
+        // With a backplane of its own, no cache connects.
+        let backplane = FileBackplane::new(&dir, name).unwrap();
+        builder(Cache::builder(name).directory(&dir).backplane(backplane)).build().unwrap();
+        let binding = fs::read_to_string(dir.path().join("caches").join(name).join("binding"));
+        binding.unwrap().lines().nth(1).unwrap().to_owned()
+    };
+    assert_eq!(line("a", &|it| it), "the files in its directory");
+    assert_eq!(line("b", &CacheBuilder::memory_only), "no store");
+    assert_eq!(line("c", &|it| it.store(MemoryStore::new())), "a custom store");
+    assert_eq!(
+        line("d", &|it| it.store(FileStore::new(&dir, "pages").unwrap())),
+        format!("the file store {}", dir.path().join("stores").join("pages").display())
+    );
+    assert_eq!(
+        line("e", &|it| it.store(RespStore::builder(&Unnamed).build().unwrap())),
+        "a server of the application's, instance default:e"
+    );
+    for (name, url, server) in [
+        ("f", "redis://user:secret@127.0.0.1:1/3", "the server localhost:1/3"),
+        ("g", "redis://localhost:2,localhost:1", "the server localhost:1,localhost:2/0"),
+        ("h", "redis+sentinel://localhost:1/main/2", "the sentinels' primary main/2"),
+    ] {
+        let client = Client::connect(url).unwrap();
+        assert_eq!(line(name, &|it| it.server(&client)), format!("{server}, instance {name}"));
     }
 }
