@@ -156,7 +156,7 @@ fn raw_bytes_come_out_unchanged(setup: &Setup) {
         .set("key", bytes.clone())
         .unwrap();
     assert_eq!(program.command(&["get", NAME, "key", "--raw"]).output().unwrap().stdout, bytes);
-    program.fails(&["get", NAME, "key"], 4, "--raw");
+    program.fails(&["get", NAME, "key"], 2, "--raw");
 }
 
 fn looking_renews_nothing(setup: &Setup) {

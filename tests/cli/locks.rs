@@ -31,6 +31,8 @@ fn excludes_and_is_excluded(program: &Program, locker: &dyn Locker) {
     );
     assert!(locker.acquire("nightly", Duration::ZERO).unwrap().is_none());
     assert_eq!(holder.wait().unwrap().code(), Some(7));
+    let killed = program.command(&lock(&["--", "sh", "-c", "kill -KILL $$"])).output().unwrap();
+    assert_eq!(killed.status.code(), Some(137));
     program.fails(&lock(&["--", "no-such-program"]), 127, "no-such-program");
     assert_eq!(program.text(&lock(&["--", "echo", "$HOME; *"])), "$HOME; *\n");
     assert!(locker.acquire("nightly", Duration::ZERO).unwrap().is_some());

@@ -80,7 +80,7 @@ fn doctor_reports_a_directory_of_each_access() {
         assert_eq!((&report["path"], &report["access"]), (&json!(directory.path()), &json!(name)));
         assert_eq!(report["filesystem"], directory.filesystem().unwrap().name());
         assert_eq!(
-            report["max_user_watches"],
+            report["max_user_watches"].as_u64().unwrap().to_string(),
             std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap().trim()
         );
     }
@@ -92,10 +92,8 @@ fn doctor_reports_what_a_server_allows_and_fails_once_it_is_gone() {
     let mut server = Server::start_with(&["--rename-command", "EVAL", "HIDDEN"]);
     let program = Program::at(&["--server", &server.url()]);
     let report = program.json(&["doctor"]);
-    assert_eq!(
-        [&report["mode"], &report["scripts"], &report["fillget"]],
-        ["standalone", "no", "no"]
-    );
+    assert_eq!(report["mode"], "standalone");
+    assert_eq!([&report["scripts"], &report["fillget"]], [false, false]);
     assert!(report["warnings"][0].as_str().unwrap().contains("EVAL"), "{report}");
     server.kill();
     program.fails(&["doctor"], 4, "cannot connect");

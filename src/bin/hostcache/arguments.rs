@@ -15,8 +15,11 @@ Exit codes:
   1   get: there is no such entry
   2   the command line is wrong, or does not fit the cache
   3   there is no such directory or cache
-  4   the directory or server failed
-  75  lock: another process held the lock. Otherwise lock exits as its command does.";
+  4   the directory, the server or the output failed
+  75  lock: another process held the lock
+  126 lock: the command could not be run
+  127 lock: the command was not found
+Otherwise lock exits as its command does, or with 128 plus the signal that ended it.";
 
 /// Shows and invalidates the caches in a directory or on a server.
 #[derive(Parser)]

@@ -11,7 +11,7 @@ use crate::output::{Output, printable};
 
 #[derive(Default)]
 struct Report {
-    facts: Vec<(&'static str, String)>,
+    facts: Vec<(&'static str, Value)>,
     warnings: Vec<&'static str>,
 }
 
@@ -23,7 +23,10 @@ pub fn examine(place: &Place, out: &mut Output) -> Result<(), Failure> {
     if facts.is_empty() {
         return Err(NO_PLACE);
     }
-    let lines = facts.iter().map(|(name, fact)| format!("{name:<20}{}", printable(fact)));
+    let lines = facts.iter().map(|(name, fact)| match fact {
+        Value::String(text) => format!("{name:<20}{}", printable(text)),
+        other => format!("{name:<20}{other}"),
+    });
     let text: Vec<_> =
         lines.chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect();
     let mut json: Value = facts.into_iter().collect();
@@ -33,12 +36,12 @@ pub fn examine(place: &Place, out: &mut Output) -> Result<(), Failure> {
 
 impl Report {
     fn directory(&mut self, directory: &Directory) -> Result<(), Failure> {
-        self.facts.push(("path", directory.path().display().to_string()));
+        self.facts.push(("path", directory.path().to_string_lossy().into()));
         let access = match directory.access() {
             Access::Group(group) => format!("group {group}"),
             other => format!("{other:?}").to_lowercase(),
         };
-        self.facts.push(("access", access));
+        self.facts.push(("access", access.into()));
         let filesystem = directory.filesystem()?;
         match filesystem {
             Filesystem::Local(_) => {}
@@ -49,11 +52,11 @@ impl Report {
                 .warnings
                 .push("this may not be a local filesystem; on a network share no promise holds"),
         }
-        self.facts.push(("filesystem", filesystem.name().to_owned()));
+        self.facts.push(("filesystem", filesystem.name().into()));
         // Only Linux has these.
         for limit in ["max_user_instances", "max_user_watches", "max_queued_events"] {
             if let Ok(value) = std::fs::read_to_string(format!("/proc/sys/fs/inotify/{limit}")) {
-                self.facts.push((limit, value.trim().to_owned()));
+                self.facts.push((limit, value.trim().parse::<u64>().ok().into()));
             }
         }
         Ok(())
@@ -61,7 +64,7 @@ impl Report {
 
     fn server(&mut self, client: &Client) -> Result<(), Failure> {
         client.ping()?;
-        self.facts.push(("server", client.describe()));
+        self.facts.push(("server", client.describe().into()));
         let replies = client
             .execute(&[Command::new("INFO"), Command::new("EVAL").arg("return 1").arg("0")])?;
         let info = if let Reply::Bulk(info) = &replies[0] {
@@ -76,21 +79,20 @@ impl Report {
             .find_map(|name| Some((name, field(&format!("{name}_version"))?)));
         self.facts.push((
             "version",
-            product.map_or("unknown".into(), |(name, version)| format!("{name} {version}")),
+            product.map_or("unknown".into(), |(name, version)| format!("{name} {version}").into()),
         ));
-        self.facts.extend(
-            field("redis_mode").or(field("server_mode")).map(|mode| ("mode", mode.to_owned())),
-        );
+        self.facts
+            .extend(field("redis_mode").or(field("server_mode")).map(|mode| ("mode", mode.into())));
         self.facts.extend(
             ["role", "maxmemory_policy"]
                 .into_iter()
-                .filter_map(|name| Some((name, field(name)?.to_owned()))),
+                .filter_map(|name| Some((name, field(name)?.into()))),
         );
         let has_scripts = replies[1] == Reply::Integer(1);
-        self.facts.push(("scripts", if has_scripts { "yes" } else { "no" }.to_owned()));
+        self.facts.push(("scripts", has_scripts.into()));
         let is_native =
             RespStore::builder(client).build()?.fill_protocol()? == FillProtocol::Native;
-        self.facts.push(("fillget", if is_native { "yes" } else { "no" }.to_owned()));
+        self.facts.push(("fillget", is_native.into()));
         let numbers = |version: &str| {
             version.split('.').map_while(|number| number.parse().ok()).collect::<Vec<u32>>()
         };

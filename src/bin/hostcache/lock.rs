@@ -1,6 +1,6 @@
 //! Runs a command under a lock.
 
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
 use hostcache::{FileLocker, Locker, RespLocker};
@@ -8,9 +8,6 @@ use hostcache::{FileLocker, Locker, RespLocker};
 use crate::Failure;
 use crate::arguments::{LockRequest, NO_PLACE, Place};
 use crate::output::tell;
-
-/// The exit code for a command that a signal ended.
-const KILLED: u8 = 128;
 
 pub fn run(place: &Place, request: &LockRequest) -> Result<ExitCode, Failure> {
     let directory = if request.create { place.created_directory()? } else { place.directory()? };
@@ -36,5 +33,13 @@ pub fn run(place: &Place, request: &LockRequest) -> Result<ExitCode, Failure> {
     if !guard.is_held() {
         tell("the lock was lost while the command ran");
     }
-    Ok(status.code().map_or(KILLED, |code| u8::try_from(code).unwrap_or(u8::MAX)).into())
+    Ok(exit_code(status))
+}
+
+/// As a shell would report it.
+fn exit_code(status: ExitStatus) -> ExitCode {
+    let code = status.code();
+    #[cfg(unix)]
+    let code = code.or(std::os::unix::process::ExitStatusExt::signal(&status).map(|it| 128 + it));
+    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX).into()
 }

@@ -39,13 +39,13 @@ impl Failure {
     fn exit_code(&self) -> u8 {
         match self {
             Self::NoEntry => 1,
-            Self::Usage(_) => 2,
+            Self::Usage(_) | Self::NotMessagePack => 2,
             Self::Cache(error) => match error.kind() {
                 ErrorKind::Config | ErrorKind::InvalidInput => 2,
                 ErrorKind::NotFound => 3,
                 _ => 4,
             },
-            Self::NotMessagePack | Self::Output(_) => 4,
+            Self::Output(_) => 4,
             Self::LockBusy => 75,
             Self::CannotRun(_, error) if error.kind() == io::ErrorKind::NotFound => 127,
             Self::CannotRun(..) => 126,
