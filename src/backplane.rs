@@ -17,6 +17,43 @@ const KEY_BYTES_PER_PLACE: usize = 1024;
 /// Carries change notifications between processes, on a best-effort basis.
 ///
 /// A handle does not hear itself, so give each cache a handle of its own.
+///
+/// ```
+/// use hostcache::{Action, Backplane, Message, Notification, Notifier, Result, Subscription};
+/// use std::sync::{Arc, Mutex};
+///
+/// /// Joins the handles of one process. Each has an id of its own.
+/// struct Bus {
+///     id: String,
+///     subscribers: Arc<Mutex<Vec<(String, Notifier)>>>,
+/// }
+///
+/// impl Backplane for Bus {
+///     fn publish(&self, action: Action, key: &str) -> Result<()> {
+///         let message = Message::new(&self.id, action, key)?;
+///         for (_, other) in self.subscribers.lock().unwrap().iter().filter(|it| it.0 != self.id) {
+///             other.send(Notification::Message(message.clone()));
+///         }
+///         Ok(())
+///     }
+///
+///     fn subscribe(&self) -> Result<Subscription> {
+///         let (id, subscribers) = (self.id.clone(), self.subscribers.clone());
+///         Subscription::new(move |notifier| {
+///             subscribers.lock().unwrap().push((id.clone(), notifier));
+///             // A value that is returned here is dropped to unsubscribe.
+///             Ok(())
+///         })
+///     }
+/// }
+///
+/// let subscribers = Arc::default();
+/// let [a, b] = ["a", "b"].map(|id| Bus { id: id.into(), subscribers: Arc::clone(&subscribers) });
+/// let subscription = b.subscribe()?;
+/// a.publish(Action::Remove, "42")?;
+/// assert!(matches!(subscription.receiver().recv(), Ok(Notification::Message(_))));
+/// # Ok::<(), hostcache::Error>(())
+/// ```
 pub trait Backplane: Send + Sync {
     /// Tells the subscribers of every other handle that `key` changed.
     ///
@@ -32,27 +69,23 @@ pub trait Backplane: Send + Sync {
     fn subscribe(&self) -> Result<Subscription>;
 }
 
-impl<B: Backplane + ?Sized> Backplane for Arc<B> {
-    fn publish(&self, action: Action, key: &str) -> Result<()> {
-        (**self).publish(action, key)
-    }
+macro_rules! backplane_through {
+    ($($pointer:ty),*) => {$(
+        impl<B: Backplane + ?Sized> Backplane for $pointer {
+            fn publish(&self, action: Action, key: &str) -> Result<()> {
+                (**self).publish(action, key)
+            }
 
-    fn subscribe(&self) -> Result<Subscription> {
-        (**self).subscribe()
-    }
+            fn subscribe(&self) -> Result<Subscription> {
+                (**self).subscribe()
+            }
+        }
+    )*};
 }
 
-impl<B: Backplane + ?Sized> Backplane for Box<B> {
-    fn publish(&self, action: Action, key: &str) -> Result<()> {
-        (**self).publish(action, key)
-    }
+backplane_through!(&B, Box<B>, Arc<B>);
 
-    fn subscribe(&self) -> Result<Subscription> {
-        (**self).subscribe()
-    }
-}
-
-/// What a [`Subscription`] delivers.
+/// What a [`Subscription`] delivers. It will never have more variants.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notification {
     /// Another handle published this.

@@ -11,8 +11,9 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failure of the cache or one of its parts.
 ///
-/// The message names the operation and the path or server. It never holds a key, a value or a
-/// password. Clones are cheap.
+/// The message is complete: it names the operation, the path or server, and the cause, which
+/// `source` also gives for downcasting. It never holds a value or a password. It holds a key only
+/// as part of a lock file's name, in a cache that has no store or one of your own. Clones are cheap.
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Arc<Details>);
@@ -202,7 +203,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Why a call that takes a loader gave no value.
+/// Why a call that takes a loader gave no value. It will never have more variants.
 ///
 /// `?` keeps the message of a loader's error, but not its causes. Match on this, or use
 /// [`into_inner`](Self::into_inner), to keep them.

@@ -26,9 +26,12 @@ use crate::{Cache, Client, Directory, Error, ErrorKind, FileStore, RawBytes, Res
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Inspector {
-    directory: Option<Directory>,
-    server: Option<Client>,
+pub struct Inspector(Scope);
+
+#[derive(Clone, Debug)]
+enum Scope {
+    Directory(Directory, Option<Client>),
+    Server(Client),
 }
 
 /// Where a cache that exists keeps its values.
@@ -41,18 +44,23 @@ enum Home<'a> {
 impl Inspector {
     /// For the caches that were built with this directory.
     pub fn directory(directory: &Directory) -> Self {
-        Self { directory: Some(directory.clone()), server: None }
+        Self(Scope::Directory(directory.clone(), None))
     }
 
     /// For the caches that were built with this server alone.
     pub fn server(client: &Client) -> Self {
-        Self { directory: None, server: Some(client.clone()) }
+        Self(Scope::Server(client.clone()))
     }
 
     /// Adds the server, for caches that were built with a directory and a server.
     #[must_use]
     pub fn and_server(self, client: &Client) -> Self {
-        Self { server: Some(client.clone()), ..self }
+        match self.0 {
+            Scope::Directory(directory, _) => {
+                Self(Scope::Directory(directory, Some(client.clone())))
+            }
+            Scope::Server(_) => Self::server(client),
+        }
     }
 
     /// The names of the caches, sorted. A server knows a cache from its first write or load.
@@ -60,12 +68,11 @@ impl Inspector {
     /// # Errors
     /// Fails if the directory or server cannot be read.
     pub fn caches(&self) -> Result<Vec<String>> {
-        let mut names = match (&self.directory, &self.server) {
-            (Some(directory), _) => {
+        let mut names = match &self.0 {
+            Scope::Directory(directory, _) => {
                 bound_caches(directory)?.into_iter().map(|bound| bound.name).collect()
             }
-            (None, Some(client)) => RespStore::cache_names(client)?,
-            (None, None) => Vec::new(),
+            Scope::Server(client) => RespStore::cache_names(client)?,
         };
         names.sort();
         names.dedup();
@@ -118,10 +125,10 @@ impl Inspector {
     /// [`ErrorKind::NotFound`] if there is no such cache. It also fails if the cache uses a store
     /// that this inspector was not given.
     pub fn open(&self, cache: &str) -> Result<Cache<Vec<u8>>> {
-        let builder =
-            self.directory.iter().fold(Cache::with_codec(cache, RawBytes), |builder, directory| {
-                builder.directory(directory)
-            });
+        let mut builder = Cache::with_codec(cache, RawBytes);
+        if let Scope::Directory(directory, _) = &self.0 {
+            builder = builder.directory(directory);
+        }
         match self.home(cache)? {
             // Its own limit is unknown, and ours must not evict its entries.
             Home::Directory(_) => builder.max_disk_bytes(u64::MAX),
@@ -148,17 +155,16 @@ impl Inspector {
         let missing = |place: &dyn std::fmt::Display| {
             Error::new(ErrorKind::NotFound, format!("there is no cache {cache:?} in {place}"))
         };
-        let Some(directory) = &self.directory else {
-            let client = self.server.as_ref().ok_or_else(|| missing(&"no place"))?;
-            return if RespStore::has_cache(client, cache)? {
-                Ok(Home::Server(client))
-            } else {
-                Err(missing(&client.identity()))
-            };
+        let (directory, server) = match &self.0 {
+            Scope::Directory(directory, server) => (directory, server),
+            Scope::Server(client) if RespStore::has_cache(client, cache)? => {
+                return Ok(Home::Server(client));
+            }
+            Scope::Server(client) => return Err(missing(&client.identity())),
         };
         let bound = bound_caches(directory)?.into_iter().find(|bound| bound.name == cache);
         let bound = bound.ok_or_else(|| missing(&directory.path().display()))?;
-        match &self.server {
+        match server {
             _ if bound.uses(StoreName::DIRECTORY) => Ok(Home::Directory(directory)),
             _ if bound.uses(StoreName::NONE) => Ok(Home::Nowhere),
             Some(client) if bound.uses(&RespStore::for_cache(client, cache)?.identity) => {

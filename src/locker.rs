@@ -11,6 +11,20 @@ use crate::Result;
 ///
 /// A locker saves duplicate work. It is not a guard for data that must stay correct: a lock can
 /// be lost, for example when its directory is deleted or its server fails over.
+///
+/// ```
+/// use hostcache::{LockGuard, Locker, Result};
+/// use std::time::Duration;
+///
+/// /// Keeps one tenant's locks apart from the others'.
+/// struct Tenant<L>(String, L);
+///
+/// impl<L: Locker> Locker for Tenant<L> {
+///     fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
+///         self.1.acquire(&format!("{}/{name}", self.0), timeout)
+///     }
+/// }
+/// ```
 pub trait Locker: Send + Sync {
     /// Takes the lock called `name`, waiting up to `timeout`. A zero time-out tries once.
     ///
@@ -22,17 +36,17 @@ pub trait Locker: Send + Sync {
     fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>>;
 }
 
-impl<L: Locker + ?Sized> Locker for Arc<L> {
-    fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
-        (**self).acquire(name, timeout)
-    }
+macro_rules! locker_through {
+    ($($pointer:ty),*) => {$(
+        impl<L: Locker + ?Sized> Locker for $pointer {
+            fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
+                (**self).acquire(name, timeout)
+            }
+        }
+    )*};
 }
 
-impl<L: Locker + ?Sized> Locker for Box<L> {
-    fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
-        (**self).acquire(name, timeout)
-    }
-}
+locker_through!(&L, Box<L>, Arc<L>);
 
 /// Owns a lock, and releases it when dropped, also during a panic.
 #[must_use = "the lock is released as soon as its guard is dropped"]
@@ -50,7 +64,8 @@ impl<T: Send> Held for Mutex<T> {
 }
 
 impl LockGuard {
-    /// Makes a guard for your own [`Locker`]. Dropping `held` must release the lock.
+    /// Makes a guard for your own [`Locker`]. Dropping `held` must release the lock. Such a guard
+    /// always says that it [is held](Self::is_held).
     pub fn new(held: impl Send + 'static) -> Self {
         Self::holding(Mutex::new(held))
     }

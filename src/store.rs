@@ -9,6 +9,38 @@ use crate::{Error, Expiry, LoadError, Result};
 ///
 /// Empty keys and empty values are valid, and an empty value is not a miss. Damage and outages
 /// are errors, never misses. A read never revives an expired entry.
+///
+/// ```
+/// use hostcache::{Cache, Expiry, Result, Store};
+/// use std::collections::HashMap;
+/// use std::sync::Mutex;
+///
+/// /// A store for tests. A real one would drop each entry as its [`Expiry`] says.
+/// #[derive(Default)]
+/// struct Map(Mutex<HashMap<String, Vec<u8>>>);
+///
+/// impl Store for Map {
+///     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+///         Ok(self.0.lock().unwrap().get(key).cloned())
+///     }
+///
+///     fn set(&self, key: &str, value: &[u8], _: Expiry) -> Result<()> {
+///         self.0.lock().unwrap().insert(key.into(), value.into());
+///         Ok(())
+///     }
+///
+///     fn remove(&self, key: &str) -> Result<()> {
+///         self.0.lock().unwrap().remove(key);
+///         Ok(())
+///     }
+/// }
+///
+/// let store = std::sync::Arc::new(Map::default());
+/// let open = || Cache::builder("prices").store(store.clone()).build();
+/// open()?.set("tea", 3)?;
+/// assert_eq!(open()?.get("tea")?, Some(3));
+/// # Ok::<(), hostcache::Error>(())
+/// ```
 pub trait Store: Send + Sync {
     /// Reads a value and renews its sliding expiry.
     ///

@@ -81,7 +81,7 @@ pub struct Cache<V> {
     options: Arc<Options>,
 }
 
-/// A value, and whether it is fresh.
+/// A value, and whether it is fresh. It will never have more variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer<V> {
     /// The value is within its lifetime.
@@ -271,8 +271,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     }
 
     /// Removes every entry, including those being loaded. It visits none of them, so their bytes
-    /// stay in the store until they expire or are evicted.
-    /// To delete a secret's bytes, use
+    /// stay in the store until they expire or are evicted. To delete a secret's bytes, use
     /// [`remove`](Self::remove).
     ///
     /// # Errors

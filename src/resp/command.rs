@@ -11,6 +11,23 @@ use crate::{Error, ErrorKind, Result};
 
 /// Sends commands to a server. [`Client`](crate::Client) is one; give a
 /// [`RespStore`](crate::RespStore) your own to use another connection, or to record its commands.
+///
+/// ```
+/// use hostcache::{Client, Command, Executor, Reply, RespStore, Result};
+///
+/// #[derive(Clone)]
+/// struct Traced(Client);
+///
+/// impl Executor for Traced {
+///     fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
+///         log::trace!("sending {commands:?}");
+///         self.0.execute(commands)
+///     }
+/// }
+///
+/// let store = RespStore::builder(&Traced(Client::connect("127.0.0.1:6379")?)).build()?;
+/// # Ok::<(), hostcache::Error>(())
+/// ```
 pub trait Executor: Send + Sync {
     /// Sends `commands` in order, and returns one reply for each.
     ///
@@ -27,23 +44,29 @@ pub trait Executor: Send + Sync {
     }
 }
 
-impl<E: Executor + ?Sized> Executor for Arc<E> {
-    fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
-        (**self).execute(commands)
-    }
+macro_rules! executor_through {
+    ($($pointer:ty),*) => {$(
+        impl<E: Executor + ?Sized> Executor for $pointer {
+            fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
+                (**self).execute(commands)
+            }
 
-    fn describe(&self) -> String {
-        (**self).describe()
-    }
+            fn describe(&self) -> String {
+                (**self).describe()
+            }
+        }
+    )*};
 }
+
+executor_through!(&E, Box<E>, Arc<E>);
 
 /// What a command does, which decides whether and where it may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effect {
     Reads,
     Writes,
-    /// Writes, and must take effect after the command before it. If that one is redirected, this
-    /// one is sent again too, so it must be safe to repeat.
+    /// Writes, and must take effect after the commands before it. If one of those is redirected,
+    /// this one is sent again too, so it must be safe to repeat.
     WritesAfterPrevious,
 }
 
