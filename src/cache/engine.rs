@@ -72,20 +72,21 @@ impl<V: Value> Engine<V> {
 
     /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
     #[inline]
-    pub(super) fn hit(
-        &self,
-        key: &str,
-        accept: impl FnOnce(&Life, Timestamp) -> bool,
-    ) -> Option<V> {
-        let mut now = self.local.clock.at_latest();
-        if self.local.needs_upkeep(now) {
-            self.upkeep();
-            now = self.local.clock.at_latest();
-        }
-        self.local.hit(key, now, accept)
+    pub(super) fn hit(&self, key: &str, accept: impl Fn(&Life, Timestamp) -> bool) -> Option<V> {
+        let mut is_upkeep_due = false;
+        let value = self.local.hit(key, |life, now| {
+            is_upkeep_due = self.local.needs_upkeep(now);
+            !is_upkeep_due && accept(life, now)
+        });
+        if is_upkeep_due { self.hit_after_upkeep(key, &accept) } else { value }
     }
 
-    #[inline(never)]
+    #[cold]
+    fn hit_after_upkeep(&self, key: &str, accept: &dyn Fn(&Life, Timestamp) -> bool) -> Option<V> {
+        self.upkeep();
+        self.local.hit(key, accept)
+    }
+
     pub(super) fn upkeep(&self) {
         self.local.upkeep(|| {
             work_off(&self.store.backlog, &self.this);

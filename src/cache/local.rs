@@ -110,23 +110,23 @@ impl<V: Clone + Send + Sync> Local<V> {
         }
     }
 
-    /// A fresh, trusted value. Upkeep must not be due.
+    /// A fresh, trusted value. `accept` is asked first, and must refuse if upkeep is due.
     #[inline]
     pub(super) fn hit(
         &self,
         key: &str,
-        now: Timestamp,
         accept: impl FnOnce(&Life, Timestamp) -> bool,
     ) -> Option<V> {
-        let value = self.memory.get(key, |copy| {
-            let Cached { value, life } = &copy.cached;
-            let is_hit = life.is_fresh(now)
-                && self.trust(copy, now) == Some(Trust::Full)
-                && accept(life, now);
-            if is_hit { value.clone() } else { None }
-        })?;
-        self.observer.count_hit();
-        Some(value)
+        // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
+        self.memory.get(key, |copy| {
+            let (Cached { value, life }, now) = (&copy.cached, self.clock.at_latest());
+            let is_hit = accept(life, now)
+                && life.is_fresh(now)
+                && self.trust(copy, now) == Some(Trust::Full);
+            let value = value.as_ref().filter(|_| is_hit)?.clone();
+            self.observer.count_hit();
+            Some(value)
+        })
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use papaya::{Guard, HashMap, LocalGuard};
 
-use super::names::{BySeat, ByText, Name, Prehashed, hash_of};
+use super::names::{BySeat, ByText, Name, Prehashed, Text, hash_of};
 use crate::process::lock;
 
 /// Reads beyond this many are not counted, so a hot key's readers write nothing.
@@ -172,11 +172,12 @@ impl<T> Editor<'_, T> {
             seating.window.push_back(seat);
             (seat, 0)
         });
-        let newcomer = || Resident { hash: hash_of(key), weight: 0, standing: Standing::New };
+        let newcomer =
+            || Resident { hash: hash_of(key.as_bytes()), weight: 0, standing: Standing::New };
         let resident = seating.seats[seat as usize].get_or_insert_with(newcomer);
         let old_weight = std::mem::replace(&mut resident.weight, weight);
         seating.weight = seating.weight - u64::from(old_weight) + u64::from(weight);
-        self.map.insert(Name { text: key.into(), seat, uses: uses.into() }, value, &self.guard);
+        self.map.insert(Name { text: Text::new(key), seat, uses: uses.into() }, value, &self.guard);
         self.free_if_heavy(old_weight);
         seat as usize
     }
@@ -188,8 +189,8 @@ impl<T> Editor<'_, T> {
     }
 
     fn evict(&mut self, seat: usize) {
-        let key = self.item(seat).map(|(name, _)| name.text.clone());
-        self.evicted.extend(key);
+        let key = self.item(seat).map(|(name, _)| String::from_utf8_lossy(name.text.as_bytes()));
+        self.evicted.extend(key.map(Box::from));
         self.vacate(seat);
     }
 
@@ -330,7 +331,8 @@ mod tests {
             let memory = Memory::new(capacity);
             let mut model = std::collections::HashMap::new();
             for (number, (key, action, weight)) in steps.into_iter().enumerate() {
-                let key = key.to_string();
+                // On both sides of the longest key that lies within its entry.
+                let key = format!("{key:é>width$}", width = usize::from(key % 16));
                 match action {
                     0 => {
                         memory.remove(&key);

@@ -10,13 +10,42 @@ use foldhash::fast::RandomState;
 use papaya::Equivalent;
 
 #[inline]
-pub(super) fn hash_of(text: &str) -> u64 {
+pub(super) fn hash_of(text: &[u8]) -> u64 {
     static SEEDED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
     SEEDED.hash_one(text)
 }
 
+/// The longest text that fits beside its length and variant in three words.
+const INLINE_BYTES: usize = 22;
+
+/// A short key lies within its entry, so that a hit follows one pointer fewer.
+#[derive(PartialEq)]
+pub(super) enum Text {
+    Inline(u8, [u8; INLINE_BYTES]),
+    Boxed(Box<[u8]>),
+}
+
+impl Text {
+    pub(super) fn new(text: &str) -> Self {
+        let mut inline = [0; INLINE_BYTES];
+        let Some(start) = inline.get_mut(..text.len()) else {
+            return Self::Boxed(text.as_bytes().into());
+        };
+        start.copy_from_slice(text.as_bytes());
+        Self::Inline(text.len() as u8, inline)
+    }
+
+    #[inline]
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Boxed(bytes) => bytes,
+        }
+    }
+}
+
 pub(super) struct Name {
-    pub(super) text: Box<str>,
+    pub(super) text: Text,
     pub(super) seat: u32,
     /// Here and not with the value, where it would take a word of its own.
     pub(super) uses: AtomicU8,
@@ -39,14 +68,14 @@ impl Eq for Name {}
 
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        ByText(&self.text).hash(state);
+        state.write_u64(hash_of(self.text.as_bytes()));
     }
 }
 
 impl Hash for ByText<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(hash_of(self.0));
+        state.write_u64(hash_of(self.0.as_bytes()));
     }
 }
 
@@ -59,7 +88,7 @@ impl Hash for BySeat {
 impl Equivalent<Name> for ByText<'_> {
     #[inline]
     fn equivalent(&self, name: &Name) -> bool {
-        self.0 == &*name.text
+        self.0.as_bytes() == name.text.as_bytes()
     }
 }
 

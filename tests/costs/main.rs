@@ -88,7 +88,8 @@ fn a_hit_allocates_nothing() {
 fn an_entry_costs_at_most_150_bytes_beyond_its_key_and_value() {
     // Sizes on both sides of where the tables double.
     for entries in [10_000, 14_000, 17_000, 25_000] {
-        let key = |number: usize| format!("product:{number:08}");
+        // Long enough to need an allocation of its own, which costs the most.
+        let key = |number: usize| format!("product:{number:032}");
         let cache = Cache::<u64>::builder("costs").capacity(entries as u64).build().unwrap();
         cache.set("first", 0).unwrap();
         let fill = |keys: std::ops::Range<usize>| {
