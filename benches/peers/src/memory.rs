@@ -44,23 +44,21 @@ pub fn hits() {
         let medians = race(
             &format!("Hit: {work}"),
             "ns",
-            15,
+            41,
             &mut [
                 (names[0], &mut || {
-                    nanos_each_on(threads, 1_000_000, |index| {
-                        ours.get(key(index)).unwrap().unwrap()
-                    })
+                    nanos_each_on(threads, 400_000, |index| ours.get(key(index)).unwrap().unwrap())
                 }),
                 (names[1], &mut || {
-                    nanos_each_on(threads, 200_000, |index| moka.get(key(index)).unwrap())
+                    nanos_each_on(threads, 100_000, |index| moka.get(key(index)).unwrap())
                 }),
                 (names[2], &mut || {
-                    nanos_each_on(threads, 500_000, |index| {
+                    nanos_each_on(threads, 200_000, |index| {
                         amalgam.try_get(key(index)).execute().unwrap().unwrap()
                     })
                 }),
                 (names[3], &mut || {
-                    nanos_each_on(threads, 1_000_000, |index| quick.get(key(index)).unwrap())
+                    nanos_each_on(threads, 400_000, |index| quick.get(key(index)).unwrap())
                 }),
             ],
         );
