@@ -267,3 +267,27 @@ fn an_open_store_rejoins_after_a_wipe() {
         assert_eq!(text(&store(&sandbox.root), "key"), None);
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_new_entry_is_made_of_its_leases_file() {
+    use std::os::unix::fs::MetadataExt;
+    let sandbox = Sandbox::new();
+    let store = FileStore::new(&sandbox.directory(), "pages").unwrap();
+    let in_shards = || {
+        let mut files = crate::support::files_below(&sandbox.root);
+        files.retain(|file| file.file_name().unwrap().len() >= 32);
+        assert_eq!(files.len(), 1, "{files:?}");
+        std::fs::File::open(&files[0]).unwrap()
+    };
+    // Kept open, so that its number is not used again.
+    let mut lease = None;
+    let create = || {
+        lease = Some(in_shards());
+        Ok::<_, ()>(b"value".to_vec())
+    };
+    store.get_or_create("key", Expiry::never(), create).unwrap();
+    let (lease, entry) = (lease.unwrap().metadata().unwrap(), in_shards().metadata().unwrap());
+    assert_eq!((entry.ino(), entry.nlink(), entry.mode() & 0o777), (lease.ino(), 1, 0o600));
+    assert_eq!(store.get("key").unwrap().unwrap(), b"value");
+}

@@ -122,14 +122,20 @@ impl<'a> FileLeases<'a> {
         if !shard.folder.holds(&name.lease(), id) || !self.shards.is_current() {
             return Ok(false);
         }
+        let is_allowed = put.replaces.allows_commit(&store.peek(&shard.folder, name));
+        let written = is_allowed.then(|| shard.put(name, &header, put.value, self.own_file()));
+        // Whatever became of the write, the lease ends before the shard is unlocked.
         shard.folder.remove(&name.lease())?;
-        if !put.replaces.allows_commit(&store.peek(&shard.folder, name)) {
-            return Ok(false);
-        }
-        let growth = shard.put(name, &header, put.value)?;
         drop(shard);
+        let Some(growth) = written.transpose()? else { return Ok(false) };
         store.make_room(&self.shards, growth);
         Ok(true)
+    }
+
+    /// The file of a single lease that we hold, if it could serve as an entry while still locked.
+    fn own_file(&self) -> Option<&File> {
+        let is_usable = sys::LOCKS_ARE_ADVISORY && self.leases.len() == 1;
+        self.held.first().filter(|_| is_usable).map(|(file, _)| file)
     }
 
     /// Ends the leases that we still hold.

@@ -301,7 +301,7 @@ impl Backend for Namespace {
             let header = self.store.header_for(shards, &name, value, expiry)?;
             let shard = shards.lock(name.shard)?;
             shard.folder.remove(&name.lease())?;
-            let growth = shard.put(&name, &header, value)?;
+            let growth = shard.put(&name, &header, value, None)?;
             drop(shard);
             self.store.make_room(shards, growth);
             Ok(())
@@ -321,7 +321,7 @@ impl Backend for Namespace {
             if !put.replaces.matches(&self.store.peek(&shard.folder, &name)) {
                 return Ok(false);
             }
-            let growth = shard.put(&name, &header, put.value)?;
+            let growth = shard.put(&name, &header, put.value, None)?;
             drop(shard);
             self.store.make_room(shards, growth);
             Ok(true)

@@ -3,6 +3,7 @@
 //! Every change to an entry or a lease happens under its shard's lock. The lock is held for a
 //! few system calls, never across user code, and never together with another shard's.
 
+use std::fs::File;
 use std::io;
 use std::time::Duration;
 
@@ -105,14 +106,29 @@ pub(super) enum Growth {
 
 impl Shard<'_> {
     /// Writes an entry. If that fails, the old entry is removed, since it is outdated either way.
-    pub(super) fn put(&self, name: &EntryName, header: &Header, value: &[u8]) -> Result<Growth> {
-        self.overwrite(name, header, value).map_err(|error| {
+    ///
+    /// `lease` is the file of the key's lease, if it has no other name. Where there is no entry
+    /// yet, it becomes the entry, which saves creating one file and deleting another.
+    pub(super) fn put(
+        &self,
+        name: &EntryName,
+        header: &Header,
+        value: &[u8],
+        lease: Option<&File>,
+    ) -> Result<Growth> {
+        self.overwrite(name, header, value, lease).map_err(|error| {
             self.remove(&name.file).ok();
             error.uncertain()
         })
     }
 
-    fn overwrite(&self, name: &EntryName, header: &Header, value: &[u8]) -> Result<Growth> {
+    fn overwrite(
+        &self,
+        name: &EntryName,
+        header: &Header,
+        value: &[u8],
+        lease: Option<&File>,
+    ) -> Result<Growth> {
         let failed = self.folder.failed("write", &name.file);
         let old = match self.folder.open(&name.file, OpenMode::ReadWrite) {
             Err(error)
@@ -142,7 +158,7 @@ impl Shard<'_> {
         // Counted first, so that a killed writer leaves the count too high, never too low.
         let before = self.usage.of(self.index);
         self.usage.set(self.index, before.saturating_add(footprint(len)));
-        let written = self.write_new_file(name, header, value, old);
+        let written = self.write_new_file(name, header, value, old, lease);
         if written.is_err() {
             self.usage.set(self.index, before);
         }
@@ -160,14 +176,21 @@ impl Shard<'_> {
         header: &Header,
         value: &[u8],
         old: Option<u64>,
+        lease: Option<&File>,
     ) -> Result<()> {
+        let (folder, failed) = (&self.folder, self.folder.failed("write", &name.file));
         let start = [&header.encode(), &name.full_key[..]].concat();
-        let staged = self.folder.stage(&start, FileRole::Data)?;
-        sys::write_at(&staged.file, value, start.len() as u64)
-            .map_err(self.folder.failed("write", &name.file))?;
+        if let (None, Some(file)) = (old, lease) {
+            return sys::write_at(file, &start, 0)
+                .and_then(|()| sys::write_at(file, value, start.len() as u64))
+                .and_then(|()| folder.handle.rename(&name.lease(), &folder.handle, &name.file))
+                .map_err(failed);
+        }
+        let staged = folder.stage(&start, FileRole::Data)?;
+        sys::write_at(&staged.file, value, start.len() as u64).map_err(failed)?;
         match old {
             Some(_) => staged.replace(&name.file),
-            None => staged.rename_into(&self.folder, &name.file),
+            None => staged.rename_into(folder, &name.file),
         }
     }
 

@@ -20,6 +20,9 @@ pub(crate) use windows::*;
 pub(crate) const RESCAN_INTERVAL: Duration =
     Duration::from_secs(if cfg!(target_os = "macos") { 1 } else { 5 });
 
+/// Whether others can still read and write a file that is locked.
+pub(crate) const LOCKS_ARE_ADVISORY: bool = cfg!(unix);
+
 /// Tells files apart. It stays unique only while the file is open, because ids are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FileId {
