@@ -78,7 +78,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     ///     .build()?;
     /// let rate = cache.fetch_detached("EUR", |_| Ok::<_, std::io::Error>(1.08))?;
     /// assert_eq!(rate, Answer::Fresh(1.08));
-    /// cache.wait_for_background(Duration::from_secs(5));
+    /// assert!(cache.wait_for_background(Duration::from_secs(5)));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
@@ -100,6 +100,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Waits until no load is running in the background and no invalidation is queued, and says
     /// whether that happened in time. Call it before the program exits or forks.
+    #[must_use = "`false` means that a load or an invalidation is still pending"]
     pub fn wait_for_background(&self, timeout: Duration) -> bool {
         let deadline = Deadline::after(timeout);
         self.engine.upkeep();
