@@ -1,9 +1,9 @@
 //! A user's own store that processes and users can share, written with public API alone.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use hostcache::{Expiry, Result, Store, TestClock};
 
@@ -16,6 +16,22 @@ pub struct FolderStore {
 
 fn nanos(time: SystemTime) -> u128 {
     time.duration_since(UNIX_EPOCH).unwrap().as_nanos()
+}
+
+/// Windows refuses a file for a moment while another process reads, replaces or deletes it.
+fn when_free<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    const ACCESS_DENIED: i32 = 5;
+    const SHARING_VIOLATION: i32 = 32;
+    let deadline = Instant::now() + Duration::from_secs(10);
+    loop {
+        let outcome = attempt();
+        let code = outcome.as_ref().err().and_then(io::Error::raw_os_error);
+        let is_busy = cfg!(windows) && matches!(code, Some(ACCESS_DENIED | SHARING_VIOLATION));
+        if !is_busy || Instant::now() > deadline {
+            return outcome;
+        }
+        std::thread::yield_now();
+    }
 }
 
 impl FolderStore {
@@ -37,7 +53,7 @@ impl FolderStore {
 
 impl Store for FolderStore {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        let bytes = match std::fs::read(self.path(key)) {
+        let bytes = match when_free(|| std::fs::read(self.path(key))) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
         };
@@ -52,11 +68,12 @@ impl Store for FolderStore {
         file.write_all(&[&deadline.to_le_bytes(), value].concat())?;
         #[cfg(unix)]
         file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        Ok(file.into_temp_path().persist(self.path(key)).map_err(|failure| failure.error)?)
+        let written = file.into_temp_path();
+        Ok(when_free(|| std::fs::rename(&written, self.path(key)))?)
     }
 
     fn remove(&self, key: &str) -> Result<()> {
-        match std::fs::remove_file(self.path(key)) {
+        match when_free(|| std::fs::remove_file(self.path(key))) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => Ok(removed?),
         }
