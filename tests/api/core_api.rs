@@ -22,11 +22,14 @@ fn product(name: &str) -> Product {
 #[test]
 fn a_directory_is_opened_by_user_by_machine_or_by_path() -> anyhow::Result<()> {
     let name = format!("api-test-{:x}", rand::random::<u64>());
-    let user = Directory::user(&name)?;
-    std::fs::remove_dir_all(user.path())?;
-    let machine = Directory::machine(&name)?;
-    std::fs::remove_dir_all(machine.path())?;
-    assert_eq!((user.access(), machine.access()), (&Access::Owner, &Access::Everyone));
+    let access_then_delete = |directory: Directory| {
+        let (access, path) = (directory.access().clone(), directory.path().to_owned());
+        // Windows cannot delete a directory in use.
+        drop(directory);
+        std::fs::remove_dir_all(path).map(|()| access)
+    };
+    assert_eq!(access_then_delete(Directory::user(&name)?)?, Access::Owner);
+    assert_eq!(access_then_delete(Directory::machine(&name)?)?, Access::Everyone);
 
     let sandbox = Sandbox::new();
     assert!(Directory::open(sandbox.path("owner"), Access::Owner)?.path().is_dir());

@@ -21,6 +21,9 @@ pub const STORE_KEYS: u8 = 8;
 pub const PATIENT_WAIT: Duration = seconds(30);
 pub const HASTY_WAIT: Duration = millis(3);
 
+/// Long enough for a whole write to fall within it. On Unix, stopped workers also see to that.
+const SLOW_LOAD: Duration = millis(if cfg!(windows) { 50 } else { 1 });
+
 /// Each kind's share of 1,000 calls.
 const MIX: [(Kind, usize); 10] = [
     (Kind::Get, 560),
@@ -160,7 +163,7 @@ impl Actor {
         let loader = |_: &mut hostcache::Entry<Vec<u8>>| {
             let version = self.record(Kind::LoaderBegan, key, wall_millis());
             match pace {
-                0 => std::thread::sleep(millis(1)),
+                0 => std::thread::sleep(SLOW_LOAD),
                 1..4 => std::thread::yield_now(),
                 _ => {}
             }

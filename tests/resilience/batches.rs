@@ -6,7 +6,7 @@ use std::thread;
 use hostcache::{ErrorKind, LoadError, TestClock};
 
 use crate::support::setups::{Kind, NAME, Setup, Stage, per_setup};
-use crate::support::{Child, PATIENCE, eventually, scaled, seconds};
+use crate::support::{Child, PATIENCE, eventually, logged, scaled, seconds};
 use crate::*;
 
 per_setup!(all:
@@ -139,10 +139,12 @@ fn two_thousand_missing_keys_are_loaded_and_kept(setup: &Setup) {
                 .unwrap();
         }
         let setup: Setup = parent.argument(0).parse().unwrap();
+        logged();
         let (cache, keys) = (setup.open(), numbered(2000));
         assert_eq!(values(cache.get_or_load_many(&keys, echo).unwrap()), keys);
         let stats = cache.stats();
-        assert_eq!((stats.loads, stats.store_errors, stats.locker_errors), (2000, 0, 0));
+        let counts = (stats.loads, stats.store_errors, stats.locker_errors);
+        assert_eq!(counts, (2000, 0, 0), "{:#?}", logged());
         assert!(values(peer(&setup, &cache).get_many(&keys).unwrap()) == keys);
     });
     child.finish();
