@@ -68,7 +68,8 @@ impl Store for FolderStore {
         file.write_all(&[&deadline.to_le_bytes(), value].concat())?;
         #[cfg(unix)]
         file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        let written = file.into_temp_path();
+        // Forks draw the same temporary names, so a clean-up after the rename could hit another's.
+        let written = file.into_temp_path().keep().map_err(|failure| failure.error)?;
         Ok(when_free(|| std::fs::rename(&written, self.path(key)))?)
     }
 
