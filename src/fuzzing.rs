@@ -2,9 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::bytes::Reader;
 use crate::cache::markers::Marker;
-use crate::cache::record::Record;
+use crate::cache::record::{Form, Record};
 use crate::clock::Timestamp;
 use crate::host::store::format::{CHECKSUM_OFFSET, HEADER_BYTES, Header, USED_AT_OFFSET};
 use crate::resp::codec::{self, Decoder};
@@ -163,12 +162,16 @@ pub fn file_entry(bytes: &[u8]) -> Verdict {
 ///
 /// The input is read as a whole record, or else as the part that follows the checksum.
 pub fn cache_record(bytes: &[u8]) -> Verdict {
-    let record = Record::decode("key", bytes).ok().or_else(|| Record::decode_body(Reader(bytes)));
-    let Some(record) = record else { return Verdict::Rejected };
-    let encoded = record.encode("key");
-    assert_eq!(Record::decode("key", &encoded).unwrap(), record);
+    let form = if xxh3_64(bytes).is_multiple_of(2) { Form::Compact } else { Form::Readable };
+    let whole = Record::decode("key", bytes.to_vec()).ok();
+    let record = whole.or_else(|| Record::decode_body(bytes.to_vec(), 0, form));
+    let Some(mut record) = record else { return Verdict::Rejected };
+    let read = record.clone();
+    let encoded = record.encode("key").to_vec();
+    assert_eq!(Record::decode("key", encoded.clone()).unwrap(), record);
+    assert_eq!(record.value(), read.value());
 
-    let refusal = |key, bytes: &[u8]| Record::decode(key, bytes).unwrap_err().kind();
+    let refusal = |key, bytes: &[u8]| Record::decode(key, bytes.to_vec()).unwrap_err().kind();
     let cut = xxh3_64(bytes) as usize % encoded.len();
     assert_eq!(refusal("other", &encoded), ErrorKind::Damaged);
     assert_eq!(refusal("key", &encoded[..cut]), ErrorKind::Damaged);

@@ -54,13 +54,6 @@ impl fmt::Display for Stamp {
     }
 }
 
-impl Stamp {
-    /// A form for stamps that are checked together with a whole one, which covers `ALL`.
-    pub(crate) fn short(self) -> u32 {
-        self.0 as u32
-    }
-}
-
 /// Says whether a mapped table is still the one that other processes find.
 pub(crate) type Liveness = Arc<dyn Fn() -> bool + Send + Sync>;
 
@@ -122,8 +115,8 @@ impl Versions {
             // Taken before the bump: if this table is current afterwards, the bump went to it.
             let liveness = self.shared.as_ref().map(|(_, liveness)| lock(liveness).clone());
             let written = write();
-            // Within a process, writes to a key are tracked exactly, with no collisions.
-            if self.is_shared() || usize::from(counter.0) < FIRST_KEY_COUNTER {
+            // Within a process, writes to a key or a tag are tracked exactly, with no collisions.
+            if self.is_shared() || counter == Counter::ALL {
                 self.bump(counter);
             }
             if liveness.is_none_or(|is_current| is_current()) {

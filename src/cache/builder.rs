@@ -7,6 +7,7 @@ use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::breaker::Breaker;
+use super::codec::ValueCodec;
 use super::engine::{Announcer, Engine, Levels};
 use super::guarded::Guarded;
 use super::local::{Local, Sizing, Weigher};
@@ -14,7 +15,7 @@ use super::plain::Plain;
 use super::stats::Observer;
 use super::storeless::Storeless;
 use super::turns::{ThreadLocker, Turns};
-use super::{Cache, Codec, Options};
+use super::{Cache, Options};
 use crate::backend::{Backend, Binding, Reach};
 use crate::clock::{Clock, millis};
 use crate::host::{Area, join_cache};
@@ -53,7 +54,7 @@ const MAX_NAME_BYTES: usize = 1024;
 #[must_use]
 pub struct CacheBuilder<V> {
     name: String,
-    codec: Box<dyn Codec<V>>,
+    codec: ValueCodec<V>,
     pub(super) options: Options,
     directory: Option<Directory>,
     /// Each choice that was made. More than one is a conflict.
@@ -95,7 +96,7 @@ impl SecondLevel {
 }
 
 impl<V> CacheBuilder<V> {
-    pub(super) fn new(name: &str, codec: Box<dyn Codec<V>>) -> Self {
+    pub(super) fn new(name: &str, codec: ValueCodec<V>) -> Self {
         Self {
             name: name.to_owned(),
             codec,
@@ -385,7 +386,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                     let local = local.clone();
                     Box::new(move |key: &str| local.versions.stamp(Counter::of_key(key))) as _
                 });
-                let storeless = Storeless::new(&self.name, local.clock.clone(), turns()?, stamp);
+                let storeless = Storeless::new(&self.name, turns()?, stamp);
                 (Arc::new(storeless), Levels::MemoryOnly)
             }
         })

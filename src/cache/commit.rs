@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Entry;
-use super::engine::{Engine, Levels, Value};
+use super::engine::{Engine, Value};
 use super::life::Life;
 use super::load::{Claim, Tenure};
 use super::local::Cached;
@@ -11,7 +11,7 @@ use super::markers::Beginning;
 use super::read::Sighting;
 use super::record::Record;
 use super::stats::EventKind;
-use crate::backend::Put;
+use crate::backend::{Address, Backend, Put, Replaces};
 use crate::clock::Timestamp;
 use crate::{Expiry, Result};
 
@@ -25,9 +25,24 @@ pub(super) struct Commit<'a, V> {
 /// What to keep for one key.
 struct Draft<'a, V> {
     sighting: &'a Sighting<'a, V>,
-    cached: Cached<V>,
+    previous: Option<&'a Life>,
+    value: Option<&'a V>,
+    life: Life,
     /// `None` if only memory is to have it.
-    record: Option<Vec<u8>>,
+    record: Option<Record>,
+}
+
+impl<V> Draft<'_, V> {
+    /// Whether a tag that it shares with the previous value has a new generation. The log misses a
+    /// removal that was between its two steps as the load began.
+    fn has_lost_a_tag(&self, now: Timestamp) -> bool {
+        // Later, the marker may simply have expired.
+        let previous = self.previous.filter(|previous| now < previous.kept_until);
+        previous.iter().flat_map(|previous| &previous.details().tags).any(|old| {
+            let mut tags = self.life.details().tags.iter();
+            tags.any(|new| new.name == old.name && new.generation != old.generation)
+        })
+    }
 }
 
 impl<V: Value> Commit<'_, V> {
@@ -40,12 +55,9 @@ impl<V: Value> Commit<'_, V> {
         let (engine, now) = (self.engine, self.engine.now());
         let mut drafts = Vec::with_capacity(values.len());
         for ((sighting, entry), value) in sightings.iter().zip(entries).zip(values) {
-            if let (Some(_), Some(life)) = (value, entry.life(now)?) {
-                drafts.push(Draft {
-                    sighting,
-                    cached: Cached { value: value.clone(), life },
-                    record: None,
-                });
+            if let (Some(value), Some(life)) = (value, entry.life(now)?) {
+                let previous = entry.previous.as_ref().map(|previous| &previous.life);
+                drafts.push(Draft { sighting, previous, value: Some(value), life, record: None });
             }
         }
         let loaded: Vec<_> = drafts.iter().map(|draft| draft.sighting.key).collect();
@@ -68,18 +80,18 @@ impl<V: Value> Commit<'_, V> {
         now: Timestamp,
     ) -> Result<()> {
         let markers = self.engine.markers();
-        let mut lives: Vec<_> = drafts.iter_mut().map(|draft| &mut draft.cached.life).collect();
+        let mut lives: Vec<_> = drafts.iter_mut().map(|draft| &mut draft.life).collect();
         markers.attach(&mut lives, now)?;
         let mut escaped = markers.escaped(beginning, &lives)?.into_iter();
-        drafts.retain(|_| escaped.next() == Some(true));
+        drafts.retain(|draft| escaped.next() == Some(true) && !draft.has_lost_a_tag(now));
         for draft in drafts {
-            match draft.cached.value.as_ref().map(|value| self.engine.encode(value)).transpose() {
-                Ok(value) => {
-                    let (epoch, life) = (beginning.epoch, draft.cached.life.clone());
-                    let record = Record { epoch, written_at: now, life, value: value.as_deref() };
-                    draft.record = Some(record.encode(draft.sighting.key));
+            match draft.value.map(|value| self.engine.encode(value, &draft.life, now)) {
+                Some(Ok(mut record)) => {
+                    record.epoch = beginning.epoch;
+                    draft.record = Some(record);
                 }
-                Err(error) => self.engine.observer().swallow(EventKind::CodecError, &error),
+                Some(Err(error)) => self.engine.observer().swallow(EventKind::CodecError, &error),
+                None => {}
             }
         }
         Ok(())
@@ -94,52 +106,54 @@ impl<V: Value> Commit<'_, V> {
         let now = self.engine.now();
         let mut drafts = Vec::new();
         for (sighting, entry) in sightings.iter().zip(entries) {
-            let mut cached =
-                entry.previous.clone().unwrap_or(Cached { value: None, life: Life::default() });
-            if cached.life.note_failure(&entry.options, now) && now < cached.life.kept_until {
-                let record = self
-                    .failure_record(sighting, &cached, now)
-                    .map(|record| record.encode(sighting.key));
-                drafts.push(Draft { sighting, cached, record });
+            let previous = entry.previous.as_ref();
+            let value = previous.and_then(|previous| previous.value.as_ref());
+            let mut life = previous.map(|previous| previous.life.clone()).unwrap_or_default();
+            if life.note_failure(&entry.options, now) && now < life.kept_until {
+                let record = self.failure_record(sighting, value, &life, now);
+                // Memory may keep what the store has no say in, but not what it has replaced.
+                if record.is_some() || !matches!(sighting.replaces, Some(Replaces::Record(_))) {
+                    drafts.push(Draft { sighting, previous: None, value, life, record });
+                }
             }
         }
         self.keep(drafts, now);
     }
 
     /// Reuses the stored bytes and generations, so that the value is neither changed nor revived.
-    fn failure_record<'s>(
+    fn failure_record(
         &self,
-        sighting: &'s Sighting<'_, V>,
-        cached: &Cached<V>,
+        sighting: &Sighting<'_, V>,
+        value: Option<&V>,
+        life: &Life,
         now: Timestamp,
-    ) -> Option<Record<'s>> {
-        let life = cached.life.clone();
-        match &sighting.record {
-            Some(bytes) => Some(Record { life, ..Record::decode(sighting.key, bytes).ok()? }),
-            None if cached.value.is_none() => Some(Record {
-                epoch: self.beginning.as_ref()?.epoch,
-                written_at: now,
-                life,
-                value: None,
-            }),
-            None => None,
+    ) -> Option<Record> {
+        let epoch = self.beginning.as_ref()?.epoch;
+        if value.is_none() {
+            let mut record = Record::new(None, life.clone(), now);
+            record.epoch = epoch;
+            return Some(record);
         }
+        let seen = sighting.replaces.as_ref().filter(|it| matches!(it, Replaces::Record(_)))?;
+        let found = self.engine.store.read_one(Address::Entry(sighting.key));
+        let is_same = seen.matches(&found);
+        let bytes = self.engine.observer().tolerate(found)?.filter(|_| is_same)?;
+        let mut record = Record::decode(sighting.key, bytes).ok()?;
+        record.life = life.clone();
+        Some(record)
     }
 
     /// Commits to the store, then to memory, and returns the keys that were kept.
     ///
     /// A draft that the store could not take still goes to memory, where its watch guards it.
-    fn keep<'d>(mut self, drafts: Vec<Draft<'d, V>>, now: Timestamp) -> HashSet<&'d str> {
-        let by_key: HashMap<_, _> =
-            drafts.iter().map(|draft| (draft.sighting.key, draft)).collect();
+    fn keep<'d>(mut self, mut drafts: Vec<Draft<'d, V>>, now: Timestamp) -> HashSet<&'d str> {
+        let mut by_key: HashMap<_, _> =
+            drafts.iter_mut().map(|draft| (draft.sighting.key, draft)).collect();
         let put = |key: &&str| {
-            let draft = by_key.get(key)?;
-            let expiry = Expiry::between(now, draft.cached.life.kept_until);
-            Some(Put {
-                value: draft.record.as_deref()?,
-                expiry,
-                replaces: draft.sighting.replaces.clone()?,
-            })
+            let draft = by_key.remove(*key)?;
+            let expiry = Expiry::between(now, draft.life.kept_until);
+            let replaces = draft.sighting.replaces.clone()?;
+            Some(Put { value: draft.record.as_mut()?.encode(key), expiry, replaces })
         };
         let puts: Vec<_> = self.claim.keys.iter().map(put).collect();
         let mut refused = HashSet::new();
@@ -159,7 +173,10 @@ impl<V: Value> Commit<'_, V> {
     }
 
     fn keep_in_memory(&self, draft: Draft<'_, V>) -> bool {
-        let is_in_store = draft.record.is_some() && self.engine.levels == Levels::MemoryAndStore;
-        self.engine.local.keep_loaded(&draft.sighting.watch, draft.cached) || is_in_store
+        let Draft { sighting, value, life, record, .. } = draft;
+        // Dropped before the value is cloned, so that a large one exists only twice.
+        let is_in_store = record.map(drop).is_some();
+        let cached = Cached { value: value.cloned(), life };
+        self.engine.local.keep_loaded(&sighting.watch, cached) || is_in_store
     }
 }

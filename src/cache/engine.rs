@@ -3,13 +3,14 @@
 use std::sync::{Arc, Weak};
 
 use super::breaker::Breaker;
-use super::codec::{Codec, codec_error};
+use super::codec::ValueCodec;
 use super::guarded::Guarded;
 use super::life::Life;
 use super::local::Local;
 use super::markers::Markers;
+use super::record::Record;
 use super::replay::work_off;
-use super::stats::Observer;
+use super::stats::{EventKind, Observer};
 use super::workers::Workers;
 use crate::clock::Timestamp;
 use crate::process::PerProcess;
@@ -47,7 +48,7 @@ pub(super) struct Engine<V> {
     pub(super) local: Arc<Local<V>>,
     pub(super) store: Guarded,
     pub(super) levels: Levels,
-    pub(super) codec: Box<dyn Codec<V>>,
+    pub(super) codec: ValueCodec<V>,
     pub(super) announcer: Announcer,
     /// The same for all handles that wait for each other's loaders.
     pub(super) identity: u64,
@@ -97,13 +98,11 @@ impl<V: Value> Engine<V> {
         });
     }
 
-    /// With no store, values are never encoded.
-    pub(super) fn encode(&self, value: &V) -> Result<Vec<u8>> {
-        match self.levels {
-            Levels::MemoryOnly => Ok(Vec::new()),
-            Levels::MemoryAndStore => {
-                self.codec.encode(value).map_err(|cause| codec_error::<V>("encode", cause))
-            }
+    pub(super) fn encode(&self, value: &V, life: &Life, now: Timestamp) -> Result<Record> {
+        let (bytes, form) = self.codec.encode(value)?;
+        if let Err(error) = self.codec.check_readable(&bytes, form) {
+            self.observer().swallow(EventKind::CodecError, &error);
         }
+        Ok(Record::new(Some((bytes, form)), life.clone(), now))
     }
 }

@@ -6,9 +6,7 @@ use super::backlog::{Backlog, Debt};
 use super::breaker::Breaker;
 use super::engine::{Announcer, Engine, Levels, Value};
 use super::local::{Isolation, Local};
-use super::markers::Markers;
 use super::replay::work_off;
-use super::stats::EventKind;
 use crate::backend::Backend;
 use crate::backplane::{Link, Listener};
 use crate::versions::Counter;
@@ -20,7 +18,7 @@ impl<V: Value> Engine<V> {
         let Announcer::Backplane { subscription, breaker, .. } = &self.announcer else { return };
         subscription.forward_to(Arc::new(Follower {
             local: self.local.clone(),
-            own_markers: (self.levels == Levels::MemoryOnly).then(|| self.store.backend.clone()),
+            own_locks: (self.levels == Levels::MemoryOnly).then(|| self.store.backend.clone()),
             breakers: [self.store.breaker.clone(), breaker.clone()],
             backlog: self.store.backlog.clone(),
             engine: self.this.clone(),
@@ -30,8 +28,8 @@ impl<V: Value> Engine<V> {
 
 struct Follower<V> {
     local: Arc<Local<V>>,
-    /// The markers and locks of a cache with no store, which nobody else can update.
-    own_markers: Option<Arc<dyn Backend>>,
+    /// The locks of a cache with no store, which nobody else can release.
+    own_locks: Option<Arc<dyn Backend>>,
     /// A link that comes back is reason to try these at once.
     breakers: [Arc<Breaker>; 2],
     backlog: Arc<Backlog>,
@@ -42,31 +40,24 @@ struct Follower<V> {
 impl<V: Value> Listener for Follower<V> {
     fn notify(&self, notification: Notification) {
         let Notification::Message(message) = notification else { return self.local.drop_all() };
-        match (message.target(), &self.own_markers) {
+        match (message.target(), &self.own_locks) {
             (Target::Key(key), Some(_))
                 if message.action() == Action::Expire && !self.local.versions.is_shared() =>
             {
                 self.local.expire(key, self.local.versions.stamp(Counter::of_key(key)));
             }
             (Target::Key(key), _) => self.local.evict(key),
-            (Target::Tag(tag), markers) => {
-                if let Some(Err(error)) =
-                    markers.as_deref().map(|markers| Markers(markers).remove_tag(tag))
-                {
-                    self.local.observer.swallow(EventKind::BackplaneError, &error);
-                }
-                self.local.versions.bump(Counter::TAGS);
-            }
+            (Target::Tag(tag), _) => self.local.tags.remove(tag),
             (Target::All, _) => self.local.versions.bump(Counter::ALL),
         }
         // Only now, so that the load is outdated before the next one can begin.
-        if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_markers) {
+        if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_locks) {
             self.local.observer.tolerate(backend.revoke(key));
         }
     }
 
     fn outdate_stored(&self, target: Target<'_>) {
-        if self.own_markers.is_none() {
+        if self.own_locks.is_none() {
             self.backlog.add(target, Debt::Removal);
             work_off(&self.backlog, &self.engine);
         }

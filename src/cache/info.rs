@@ -68,15 +68,14 @@ pub(crate) fn describe(
     key: &str,
     record: Vec<u8>,
 ) -> Result<Option<EntryInfo>> {
-    let (record, now) = (Record::decode(key, &record)?, Clock::System.now());
+    let (record, now) = (Record::decode(key, record)?, Clock::System.now());
     let is_valid = record.is_current(generation(&store.read_one(Address::Epoch))?, now)
         && Markers(store).verify(&[&record.life])? == [true];
-    let Record { written_at, life, value, .. } = record;
-    Ok(value.filter(|_| is_valid).map(|value| EntryInfo {
+    Ok(record.value().filter(|_| is_valid).map(|(value, _)| EntryInfo {
         key: key.to_owned(),
         value: value.to_vec(),
-        written_at,
-        life,
+        written_at: record.written_at,
+        life: record.life.clone(),
         seen_at: now,
     }))
 }

@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use super::activity::{Ticket, Turn};
 use super::commit::Commit;
-use super::engine::{Engine, Value};
+use super::engine::{Engine, Levels, Value};
 use super::life::Life;
 use super::read::Sighting;
+use super::record::check_tags;
 use super::reentry::Loading;
 use super::stats::EventKind;
 use super::{Answer, Entry, OnWaitTimeout, Options};
@@ -145,14 +146,17 @@ impl<'a, V: Value> Load<'a, V> {
         loader: impl FnOnce(&mut [Entry<V>]) -> Result<Vec<Option<V>>, E>,
     ) -> Result<Vec<Option<Answer<V>>>, LoadError<E>> {
         let Some(claim) = self.await_claim()? else { return Ok(self.answers) };
+        let engine = self.engine;
+        let observer = engine.observer();
+        // Before the last look, or a `clear` between the two would leave the loader a previous
+        // value from the old epoch to store in the new one.
+        let beginning = (claim.leases.is_some() && engine.levels == Levels::MemoryAndStore)
+            .then(|| observer.tolerate(engine.markers().begin_load()))
+            .flatten();
         let mut sightings = self.look()?;
         if sightings.is_empty() {
             return Ok(self.answers);
         }
-        let engine = self.engine;
-        let observer = engine.observer();
-        let beginning =
-            claim.leases.as_ref().and_then(|_| observer.tolerate(engine.markers().begin_load()));
         let entry = |sighting: &mut Sighting<'_, V>| {
             Entry::new(sighting.key, sighting.cached.take(), self.options)
         };
@@ -216,6 +220,7 @@ impl<'a, V: Value> Load<'a, V> {
         if !std::mem::replace(&mut self.has_looked, true) {
             self.engine.observer().note_each(EventKind::Miss, &self.missing_keys());
             Loading::refuse_reentry(self.engine.identity, &self.missing_keys())?;
+            check_tags(self.options.tags.iter().map(String::as_str))?;
         }
         Ok(unanswered)
     }

@@ -9,6 +9,7 @@ use super::engine::Levels;
 use super::life::Life;
 use super::memory::Memory;
 use super::stats::{EventKind, Observer};
+use super::tags::{TagFlags, Tags, TagsPosition};
 use crate::clock::{Clock, Timestamp};
 use crate::process::lock;
 use crate::versions::{Counter, Stamp, Versions};
@@ -33,11 +34,20 @@ pub(super) struct Cached<V> {
 #[derive(Clone)]
 struct Replica<V> {
     cached: Cached<V>,
-    /// From then on, the store must be asked again.
-    trusted_until: Timestamp,
     stamp: Stamp,
-    tags_stamp: u32,
+    /// With its tags, the stamp of [`Counter::TAGS`].
+    tags: Option<Box<(TagFlags, Stamp)>>,
+    /// From when the store must be asked again. It has 48 bits, to share a word with `counter`.
+    trusted_until: [u8; 6],
     counter: Counter,
+}
+
+impl<V> Replica<V> {
+    #[inline]
+    fn trusted_until(&self) -> Timestamp {
+        let [a, b, c, d, e, f] = self.trusted_until;
+        Timestamp(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]))
+    }
 }
 
 /// How far a copy can be trusted. One that a write has outdated is not offered at all.
@@ -46,7 +56,7 @@ pub(super) enum Trust {
     Full,
     /// No write is known, but it is time to ask the store.
     Due,
-    /// Some tag was removed, which may be one of its own.
+    /// Another process removed some tag, which may be one of its own.
     TagsChanged,
 }
 
@@ -63,12 +73,14 @@ pub(super) struct Watch<'a> {
     pub(super) counter: Counter,
     stamp: Stamp,
     tags_stamp: Stamp,
+    tags_position: TagsPosition,
 }
 
 pub(super) struct Local<V> {
     memory: Memory<Replica<V>>,
     pub(super) versions: Versions,
     pub(super) activity: Activity,
+    pub(super) tags: Tags,
     pub(super) clock: Clock,
     pub(super) observer: Arc<Observer>,
     weigher: Option<Weigher<V>>,
@@ -99,6 +111,7 @@ impl<V: Clone + Send + Sync> Local<V> {
             memory: Memory::new(sizing.capacity),
             versions,
             activity: Activity::default(),
+            tags: Tags::default(),
             observer,
             weigher: sizing.weigher,
             memory_ttl: sizing.memory_ttl,
@@ -131,13 +144,17 @@ impl<V: Clone + Send + Sync> Local<V> {
 
     #[inline]
     fn trust(&self, copy: &Replica<V>, now: Timestamp) -> Option<Trust> {
-        if self.versions.stamp(copy.counter) != copy.stamp {
+        if self.versions.stamp(copy.counter) != copy.stamp
+            || copy.tags.as_ref().is_some_and(|tags| tags.0.is_any_removed())
+        {
             None
-        } else if !copy.cached.life.details().tags.is_empty()
-            && self.versions.stamp(Counter::TAGS).short() != copy.tags_stamp
+        } else if copy
+            .tags
+            .as_ref()
+            .is_some_and(|tags| tags.1 != self.versions.stamp(Counter::TAGS))
         {
             Some(Trust::TagsChanged)
-        } else if now < copy.trusted_until {
+        } else if now < copy.trusted_until() {
             Some(Trust::Full)
         } else {
             Some(Trust::Due)
@@ -159,18 +176,19 @@ impl<V: Clone + Send + Sync> Local<V> {
         let counter = Counter::of_key(key);
         let (stamp, tags_stamp) =
             (self.versions.stamp(counter), self.versions.stamp(Counter::TAGS));
-        Watch { ticket: self.activity.ticket(key), counter, stamp, tags_stamp }
+        let tags_position = self.tags.position();
+        Watch { ticket: self.activity.ticket(key), counter, stamp, tags_stamp, tags_position }
     }
 
     /// Keeps what was read from the store, or drops the copy if there was nothing.
     pub(super) fn keep_read(&self, watch: &Watch<'_>, cached: Option<Cached<V>>) {
-        let copy = cached.map(|cached| self.prepare(watch, watch.stamp, cached));
+        let copy = cached.and_then(|cached| self.weigh_and_prepare(watch, cached));
         watch.ticket.if_unchanged(|| self.place(watch.ticket.key, copy));
     }
 
     /// Keeps a loader's result, unless a write or another load came first.
     pub(super) fn keep_loaded(&self, watch: &Watch<'_>, cached: Cached<V>) -> bool {
-        let copy = self.prepare(watch, watch.stamp, cached);
+        let Some(copy) = self.weigh_and_prepare(watch, cached) else { return false };
         watch.ticket.change(|since| {
             // An outdated load must not count as a change, or it would discard its successor.
             let is_kept =
@@ -189,11 +207,12 @@ impl<V: Clone + Send + Sync> Local<V> {
     pub(super) fn keep_written(
         &self,
         watch: &Watch<'_>,
-        cached: Option<Cached<V>>,
+        weighed: Option<(Cached<V>, u32)>,
         levels: Levels,
     ) {
         let stamp = self.versions.after_own_write(watch.stamp);
-        let copy = cached.map(|cached| self.prepare(watch, stamp, cached));
+        let copy = weighed
+            .and_then(|(cached, weight)| Some((self.prepare(watch, stamp, cached)?, weight)));
         watch.ticket.change(|since| {
             let is_last = since == Since::Unchanged || levels == Levels::MemoryOnly;
             self.place(watch.ticket.key, copy.filter(|_| is_last));
@@ -238,7 +257,17 @@ impl<V: Clone + Send + Sync> Local<V> {
     }
 
     /// Runs the user's weigher, so call it under no lock.
-    fn prepare(&self, watch: &Watch<'_>, stamp: Stamp, cached: Cached<V>) -> (Replica<V>, u32) {
+    pub(super) fn weigh(&self, key: &str, value: &V) -> u32 {
+        self.weigher.as_ref().map_or(1, |weigh| weigh(key, value).clamp(1, u32::MAX.into()) as u32)
+    }
+
+    fn weigh_and_prepare(&self, watch: &Watch<'_>, cached: Cached<V>) -> Option<(Replica<V>, u32)> {
+        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(watch.ticket.key, value));
+        Some((self.prepare(watch, watch.stamp, cached)?, weight))
+    }
+
+    /// `None` if one of its tags was removed since the watch was taken.
+    fn prepare(&self, watch: &Watch<'_>, stamp: Stamp, cached: Cached<V>) -> Option<Replica<V>> {
         let (now, life) = (self.clock.now(), &cached.life);
         // Read after the watch was taken, so an isolation that began since has outdated the stamp.
         let trusted_until = if self.is_isolated() {
@@ -248,23 +277,13 @@ impl<V: Clone + Send + Sync> Local<V> {
         } else {
             life.resting_until()
         };
-        let weight = match (&self.weigher, &cached.value) {
-            (Some(weigh), Some(value)) => {
-                weigh(watch.ticket.key, value).clamp(1, u32::MAX.into()) as u32
-            }
-            _ => 1,
+        let tags = match &life.details().tags[..] {
+            [] => None,
+            tags => Some(Box::new((self.tags.flags(tags, watch.tags_position)?, watch.tags_stamp))),
         };
-        let trusted_until = trusted_until.min(now + self.memory_ttl);
-        (
-            Replica {
-                cached,
-                trusted_until,
-                stamp,
-                tags_stamp: watch.tags_stamp.short(),
-                counter: watch.counter,
-            },
-            weight,
-        )
+        let [trusted_until @ .., _, _] =
+            trusted_until.min(now + self.memory_ttl).0.min((1 << 48) - 1).to_le_bytes();
+        Some(Replica { cached, trusted_until, stamp, tags, counter: watch.counter })
     }
 
     fn place(&self, key: &str, copy: Option<(Replica<V>, u32)>) {

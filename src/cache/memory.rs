@@ -26,7 +26,12 @@ const GHOST_LOOKS: usize = 3;
 /// How many keys each insertion checks for being dead.
 const REAPED_PER_INSERT: usize = 2;
 
-/// Values this heavy are freed as soon as their readers are done, not in batches.
+/// Each thread frees the values that it has replaced in batches of this many.
+const BATCH: u64 = 32;
+
+/// A value is freed as soon as its readers are done if a batch of its kind would be more than one
+/// in this many parts of the capacity, or if it has the weight `HEAVY`.
+const BATCH_SHARE: u64 = 64;
 const HEAVY: u32 = 16 << 10;
 
 type Map<T> = HashMap<Name, T, Prehashed>;
@@ -205,7 +210,7 @@ impl<T> Editor<'_, T> {
     }
 
     fn free_if_heavy(&self, weight: u32) {
-        if weight >= HEAVY {
+        if weight >= HEAVY || u64::from(weight) * BATCH * BATCH_SHARE > self.seating.capacity {
             self.guard.flush();
         }
     }

@@ -20,6 +20,7 @@ mod load;
 mod local;
 pub(crate) mod markers;
 mod memory;
+mod msgpack;
 mod names;
 mod options;
 mod plain;
@@ -30,6 +31,7 @@ mod replay;
 mod stats;
 mod storeless;
 mod sync;
+mod tags;
 mod turns;
 mod workers;
 mod write;
@@ -42,7 +44,7 @@ use serde::de::DeserializeOwned;
 
 pub use builder::CacheBuilder;
 pub(crate) use builder::StoreName;
-use codec::MessagePack;
+use codec::ValueCodec;
 pub use codec::{Codec, RawBytes};
 use engine::{Announcer, Engine};
 pub use entry::Entry;
@@ -106,18 +108,27 @@ impl<V> Answer<V> {
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// Starts configuring the cache called `name`.
     ///
-    /// Values are stored as MessagePack with named fields, nested up to 128 deep. As in JSON,
-    /// `Some(None)` and `Some(())` come back as `None`.
+    /// Values are stored as MessagePack with named fields, nested up to 128 deep. A value that
+    /// survives a trip through JSON survives this too, with two exceptions: `RawValue` cannot be
+    /// read back, and an untagged enum may take a byte string for text.
+    ///
+    /// Some things no codec can keep. `Some(None)` and `Some(())` come back as `None`, and a field
+    /// with `skip_serializing` comes back as its default. The process that stored such a value
+    /// has the original in memory, so it may differ from the others.
+    ///
+    /// A value that cannot be decoded is never shared. To notice that, the cache decodes the first
+    /// value of up to 8 MiB that it writes, and in a debug build every such value. A failure is
+    /// logged, and counted in [`Stats::codec_errors`].
     pub fn builder(name: &str) -> CacheBuilder<V>
     where
         V: Serialize + DeserializeOwned,
     {
-        Self::with_codec(name, MessagePack)
+        CacheBuilder::new(name, ValueCodec::message_pack())
     }
 
     /// Like [`builder`](Self::builder), for values that `codec` encodes, such as [`RawBytes`].
     pub fn with_codec(name: &str, codec: impl Codec<V> + 'static) -> CacheBuilder<V> {
-        CacheBuilder::new(name, Box::new(codec))
+        CacheBuilder::new(name, ValueCodec::custom(codec))
     }
 
     /// A handle to the same cache whose calls use `options`, and this handle's for the rest.
@@ -236,9 +247,11 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     ///
     /// # Errors
     /// Fails if the key, a tag or the encoded value (64 MiB, less 64 KiB) is past its limit, if
-    /// the value cannot be encoded, or if the store or backplane fails. After such a failure
-    /// this process no longer serves the old value, and removes the key for the others as soon as
-    /// it can. That goes for every write.
+    /// the value cannot be encoded, or if the store or backplane fails.
+    ///
+    /// The old value is outdated even then, so the key is removed instead. The same happens if the
+    /// codec, the weigher or a store of your own panics. While the store is down, this process
+    /// stops serving the old value at once, and removes it for the others as soon as it can.
     pub fn set(&self, key: &str, value: V) -> Result<()> {
         self.engine.set(key, value, &self.options)
     }

@@ -97,9 +97,16 @@ impl Plain {
                 return Ok(false);
             }
             // The value goes first, so that whoever gets the next lease finds it.
-            let stored = put.map(|put| self.store.set(name, put.value, put.expiry)).transpose();
+            let stored = put.map_or(Ok(false), |put| {
+                // `expire` rewrites the record after it has revoked the lease.
+                let found = self.read(&[Address::Entry(key)])?.remove(0);
+                if !put.replaces.allows_commit(&found) {
+                    return Ok(false);
+                }
+                self.store.set(name, put.value, put.expiry).map(|()| true)
+            });
             self.store.remove(&self.lease(key))?;
-            Ok(stored?.is_some())
+            stored
         })
     }
 }

@@ -1,7 +1,6 @@
 //! Finds what memory and the store hold for some keys.
 
 use super::Answer;
-use super::codec::codec_error;
 use super::engine::{Engine, Levels, Value};
 use super::life::Life;
 use super::local::{Cached, Trust, Watch};
@@ -25,8 +24,6 @@ pub(super) struct Sighting<'a, V> {
     /// It is valid, but perhaps not fresh.
     pub(super) cached: Option<Cached<V>>,
     level: Level,
-    /// The stored record that `cached` was decoded from.
-    pub(super) record: Option<Vec<u8>>,
     /// What a load would replace, or `None` if it must leave the store alone.
     pub(super) replaces: Option<Replaces>,
 }
@@ -60,7 +57,6 @@ impl<V: Value> Engine<V> {
                 watch,
                 cached,
                 level: Level::Memory,
-                record: None,
                 replaces: Some(Replaces::Anything),
             }
         };
@@ -121,36 +117,35 @@ impl<V: Value> Engine<V> {
     }
 
     /// Takes the store's word for a key.
-    fn adopt(&self, sighting: &mut Sighting<'_, V>, valid: Option<Valid>) {
+    fn adopt(&self, sighting: &mut Sighting<'_, V>, valid: Option<Record>) {
         (sighting.cached, sighting.level) = (None, Level::Store);
-        if let Some(mut valid) = valid {
-            match valid.value().map(|bytes| self.codec.decode(bytes)).transpose() {
+        if let Some(mut record) = valid {
+            match record.value().map(|(bytes, form)| self.codec.decode(bytes, form)).transpose() {
                 Ok(value) => {
-                    self.observer().tolerate(self.renew(sighting.key, &mut valid));
-                    sighting.replaces = Some(Replaces::record(&valid.bytes));
-                    sighting.cached = Some(Cached { value, life: valid.life });
-                    sighting.record = Some(valid.bytes);
+                    let mut life = record.life.clone();
+                    if self.observer().tolerate(self.renew(sighting.key, &mut record)) == Some(true)
+                    {
+                        sighting.replaces = Some(Replaces::record(record.bytes()));
+                        life = record.life;
+                    }
+                    sighting.cached = Some(Cached { value, life });
                 }
-                Err(cause) => self
-                    .observer()
-                    .swallow(EventKind::CodecError, &codec_error::<V>("decode", cause)),
+                Err(error) => self.observer().swallow(EventKind::CodecError, &error),
             }
         }
+        // The record has been dropped, so a large value exists only twice.
         self.local.keep_read(&sighting.watch, sighting.cached.clone());
     }
 
-    /// Records a read of a sliding value, unless its record has just been replaced.
-    fn renew(&self, key: &str, valid: &mut Valid) -> Result<()> {
+    /// Records a read of a sliding value, and says whether the store took the changed record.
+    fn renew(&self, key: &str, record: &mut Record) -> Result<bool> {
         let now = self.now();
-        let Some(life) = valid.life.renewed(now) else { return Ok(()) };
+        let Some(life) = record.life.renewed(now) else { return Ok(false) };
         self.markers().prolong(&life, now)?;
-        let bytes = Record { life: life.clone(), ..Record::decode(key, &valid.bytes)? }.encode(key);
         let (expiry, replaces) =
-            (Expiry::between(now, life.kept_until), Replaces::record(&valid.bytes));
-        if self.store.swap(Address::Entry(key), &Put { value: &bytes, expiry, replaces })? {
-            (valid.bytes, valid.life) = (bytes, life);
-        }
-        Ok(())
+            (Expiry::between(now, life.kept_until), Replaces::record(record.bytes()));
+        record.life = life;
+        self.store.swap(Address::Entry(key), &Put { value: record.encode(key), expiry, replaces })
     }
 
     /// Keeps of a doubted copy what holds without the store's word.
@@ -163,29 +158,17 @@ impl<V: Value> Engine<V> {
         }
     }
 
-    /// With no store, a doubted copy is checked against the markers in memory.
+    /// With no store, only a sliding value has anything to gain from a second look.
     fn recheck_copy(&self, sighting: &mut Sighting<'_, V>, trust: Option<Trust>) {
-        // Through a table alone, we never learn which tag another process removed.
-        if self.local.is_isolated()
-            || (trust == Some(Trust::TagsChanged) && self.local.versions.is_shared())
-        {
+        if self.local.is_isolated() || trust == Some(Trust::TagsChanged) {
             return self.make_do(sighting, trust);
         }
-        let Some(cached) = &mut sighting.cached else { return };
-        let now = self.now();
-        if self
-            .observer()
-            .tolerate(self.markers().verify(&[&cached.life]))
-            .is_none_or(|intact| intact != [true])
+        if let Some(cached) = &mut sighting.cached
+            && let Some(life) = cached.life.renewed(self.now())
         {
-            sighting.cached = None;
-        } else if let Some(life) = cached.life.renewed(now) {
-            self.observer().tolerate(self.markers().prolong(&life, now));
             cached.life = life;
-        } else if trust != Some(Trust::TagsChanged) {
-            return;
+            self.local.keep_read(&sighting.watch, sighting.cached.clone());
         }
-        self.local.keep_read(&sighting.watch, sighting.cached.clone());
     }
 
     /// Gives out the sighting's value, and counts it.
@@ -225,32 +208,15 @@ impl<V: Value> Engine<V> {
 /// What the store holds for a key.
 struct Stored {
     replaces: Replaces,
-    valid: Result<Option<Valid>>,
-}
-
-/// A whole record that nothing has invalidated.
-struct Valid {
-    bytes: Vec<u8>,
-    life: Life,
-    /// The value is the end of the record.
-    value_len: Option<usize>,
-}
-
-impl Valid {
-    fn value(&self) -> Option<&[u8]> {
-        self.value_len.map(|len| &self.bytes[self.bytes.len() - len..])
-    }
+    /// A whole record that nothing has invalidated.
+    valid: Result<Option<Record>>,
 }
 
 impl Stored {
     fn check(key: &str, found: Found, epoch: Option<u64>, now: Timestamp) -> Self {
         let replaces = Replaces::found(&found);
-        let check = |bytes: Vec<u8>| {
-            let record = Record::decode(key, &bytes)?;
-            let (is_valid, Record { life, value, .. }) = (record.is_current(epoch, now), record);
-            let value_len = value.map(<[u8]>::len);
-            Ok(is_valid.then_some(Valid { bytes, life, value_len }))
-        };
+        let check =
+            |bytes| Ok(Some(Record::decode(key, bytes)?).filter(|it| it.is_current(epoch, now)));
         Self { replaces, valid: found.and_then(|bytes| bytes.map_or(Ok(None), check)) }
     }
 }

@@ -7,12 +7,14 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::life::{Details, Life, Sliding, Tag};
 use crate::bytes::{Reader, put_counted};
 use crate::clock::{Timestamp, millis};
-use crate::limits::check_size;
+use crate::limits::{MAX_VALUE_BYTES, check_size};
 use crate::process::random;
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: [u8; 3] = *b"HCR";
-const VERSION: u8 = 1;
+
+/// Leaves room in a stored value for the record's own fields.
+pub(super) const MAX_ENCODED_BYTES: usize = MAX_VALUE_BYTES - (64 << 10);
 
 /// Every version has its checksum here, over all that follows, so that a newer record is told
 /// from a damaged one.
@@ -35,25 +37,49 @@ pub(super) fn check_tag(tag: &str) -> Result<()> {
     check_size("tag", tag.len(), MAX_TAG_BYTES)
 }
 
-pub(super) fn check_limits(details: &Details) -> Result<()> {
-    if details.tags.len() > MAX_TAGS {
-        return Err(Error::invalid(format!(
-            "the entry has {} tags; the limit is {MAX_TAGS}",
-            details.tags.len()
-        )));
+/// A tag that is named twice counts once.
+pub(super) fn check_tags<'a>(tags: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut tags: Vec<_> = tags.collect();
+    tags.sort_unstable();
+    tags.dedup();
+    if tags.len() > MAX_TAGS {
+        let count = tags.len();
+        return Err(Error::invalid(format!("the entry has {count} tags; the limit is {MAX_TAGS}")));
     }
-    details.tags.iter().try_for_each(|tag| check_tag(&tag.name))?;
+    tags.into_iter().try_for_each(check_tag)
+}
+
+pub(super) fn check_limits(details: &Details) -> Result<()> {
+    check_tags(details.tags.iter().map(|tag| tag.name.as_str()))?;
     check_size("validator", details.validator.as_ref().map_or(0, String::len), MAX_VALIDATOR_BYTES)
 }
 
+/// Which of serde's two forms a value was written in. This is the record's version, and not a
+/// flag, because a release that does not know a flag ignores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Also for every value that has only one form.
+    Compact = 1,
+    Readable = 2,
+}
+
+/// A buffer for an encoded value of `len` bytes, with room to become its record in place.
+pub(super) fn buffer_for(len: usize) -> Vec<u8> {
+    Vec::with_capacity(len + len / 32 + 256)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Record<'a> {
+pub(crate) struct Record {
     /// The record is valid while the cache's epoch marker holds this.
     pub(crate) epoch: u64,
     pub(crate) written_at: Timestamp,
     pub(crate) life: Life,
     /// `None` in a record that only says that a load failed.
-    pub(crate) value: Option<&'a [u8]>,
+    form: Option<Form>,
+    /// The value ends this. What comes before it is replaced whenever the record is encoded, so
+    /// that a large value is never copied.
+    bytes: Vec<u8>,
+    value_start: usize,
 }
 
 /// Seeded with the key, so that no key's record passes for another's.
@@ -61,7 +87,23 @@ fn checksum(key: &str, version: u8, body: &[u8]) -> [u8; 8] {
     xxh3_64_with_seed(body, xxh3_64(key.as_bytes()) ^ u64::from(version)).to_le_bytes()
 }
 
-impl<'a> Record<'a> {
+impl Record {
+    /// A record of no epoch yet.
+    pub(super) fn new(value: Option<(Vec<u8>, Form)>, life: Life, now: Timestamp) -> Self {
+        let (bytes, form) = value.unzip();
+        let bytes = bytes.unwrap_or_default();
+        Self { epoch: 0, written_at: now, life, form, bytes, value_start: 0 }
+    }
+
+    pub(crate) fn value(&self) -> Option<(&[u8], Form)> {
+        Some((&self.bytes[self.value_start..], self.form?))
+    }
+
+    /// The bytes that it was last decoded from, or encoded to.
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// Whether it is of the present epoch and time. Its tags remain to be checked.
     pub(super) fn is_current(&self, epoch: Option<u64>, now: Timestamp) -> bool {
         Some(self.epoch) == epoch
@@ -70,9 +112,9 @@ impl<'a> Record<'a> {
     }
 
     /// No two encodings start alike, which lets a conditional write name a record by its start.
-    pub(crate) fn encode(&self, key: &str) -> Vec<u8> {
+    pub(crate) fn encode(&mut self, key: &str) -> &[u8] {
         let (life, details) = (&self.life, self.life.details());
-        let mut flags = if self.value.is_some() { HAS_VALUE } else { 0 };
+        let mut flags = if self.form.is_some() { HAS_VALUE } else { 0 };
         let mut numbers = vec![random(), self.epoch, self.written_at.0];
         numbers.extend([life.fresh_until.0, life.stale_until.0, life.kept_until.0]);
         if let Some(Sliding { window, fresh_limit, hard_limit }) = details.sliding {
@@ -90,12 +132,12 @@ impl<'a> Record<'a> {
         if details.validator.is_some() {
             flags |= HAS_VALIDATOR;
         }
-        let value = self.value.unwrap_or_default();
-        let mut out = Vec::with_capacity(128 + value.len());
+        let version = self.form.unwrap_or(Form::Compact) as u8;
+        let mut out = Vec::with_capacity(128);
         out.extend(
             MAGIC
                 .into_iter()
-                .chain([VERSION])
+                .chain([version])
                 .chain([0; 8])
                 .chain([flags, details.tags.len() as u8]),
         );
@@ -107,28 +149,34 @@ impl<'a> Record<'a> {
             put_counted(&mut out, tag.name.as_bytes());
             out.extend(tag.generation.to_le_bytes());
         }
-        out.extend_from_slice(value);
-        let checksum = checksum(key, VERSION, &out[CHECKSUM.end..]);
-        out[CHECKSUM].copy_from_slice(&checksum);
-        out
+        self.bytes.reserve_exact(out.len().saturating_sub(self.value_start));
+        let old_header = ..std::mem::replace(&mut self.value_start, out.len());
+        self.bytes.splice(old_header, out);
+        let checksum = checksum(key, version, &self.bytes[CHECKSUM.end..]);
+        self.bytes[CHECKSUM].copy_from_slice(&checksum);
+        &self.bytes
     }
 
-    pub(crate) fn decode(key: &str, bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn decode(key: &str, bytes: Vec<u8>) -> Result<Self> {
         let damaged =
             || Error::new(ErrorKind::Damaged, "the stored record is damaged, or is not a cache's");
-        let mut reader = Reader(bytes);
-        match (reader.array(), reader.u8(), reader.array()) {
+        let mut reader = Reader(&bytes);
+        let form = match (reader.array(), reader.u8(), reader.array()) {
             (Some(MAGIC), Some(version), Some(sum)) if sum == checksum(key, version, reader.0) => {
                 match version {
-                    VERSION => Self::decode_body(reader).ok_or_else(damaged),
-                    newer => Err(Error::newer_format("record", newer)),
+                    1 => Form::Compact,
+                    2 => Form::Readable,
+                    newer => return Err(Error::newer_format("record", newer)),
                 }
             }
-            _ => Err(damaged()),
-        }
+            _ => return Err(damaged()),
+        };
+        Self::decode_body(bytes, CHECKSUM.end, form).ok_or_else(damaged)
     }
 
-    pub(crate) fn decode_body(mut reader: Reader<'a>) -> Option<Self> {
+    /// Reads the fields that begin at `start`.
+    pub(crate) fn decode_body(mut bytes: Vec<u8>, start: usize, form: Form) -> Option<Self> {
+        let mut reader = Reader(bytes.get(start..)?);
         let (flags, tag_count, _nonce, epoch) =
             (reader.u8()?, reader.u8()?, reader.u64()?, reader.u64()?);
         let has = |flag: u8| flags & flag != 0;
@@ -154,8 +202,12 @@ impl<'a> Record<'a> {
         for _ in 0..tag_count {
             details.tags.push(Tag { name: text(&mut reader)?, generation: reader.u64()? });
         }
-        check_limits(&details).ok()?;
+        check_limits(&details).ok().filter(|()| details.tags.len() <= MAX_TAGS)?;
         let life = Life::new(fresh_until, stale_until, kept_until, details);
-        Some(Self { epoch, written_at, life, value: has(HAS_VALUE).then_some(reader.0) })
+        let (value_start, form) = (bytes.len() - reader.0.len(), has(HAS_VALUE).then_some(form));
+        if form.is_none() {
+            bytes.truncate(value_start);
+        }
+        Some(Self { epoch, written_at, life, form, bytes, value_start })
     }
 }

@@ -1,7 +1,7 @@
 //! Stands in for the second level of a cache that has none.
 //!
-//! It keeps the markers, and no entries. Every commit succeeds: with memory as the only level,
-//! a key's ticket already tells a late load from a timely one.
+//! It keeps nothing. With memory as the only level, a key's watch already tells a late load from a
+//! timely one.
 //!
 //! A write must still end the loader's turn. With a shared table, the lock is named after the
 //! key's stamp. Without one, the holder's process releases the lock when it hears of the write.
@@ -11,18 +11,12 @@ use std::collections::HashMap;
 use super::sync::{Mutex, lock};
 use super::turns::{Taken, Turns};
 use crate::backend::{Address, Backend, Found, IfHeld, Leases, Put};
-use crate::clock::{Clock, Timestamp};
 use crate::process::random;
 use crate::versions::Stamp;
 use crate::wait::Deadline;
 use crate::{Expiry, LockGuard, Result};
 
-/// Past this many live tags, markers are dropped, and their entries with them.
-const MAX_TAGS: usize = 1 << 20;
-
 pub(super) struct Storeless {
-    markers: Mutex<HashMap<Name, (Vec<u8>, Timestamp)>>,
-    clock: Clock,
     cache: String,
     turns: Option<Turns>,
     shared_stamp: Option<StampOf>,
@@ -32,38 +26,15 @@ pub(super) struct Storeless {
 
 pub(super) type StampOf = Box<dyn Fn(&str) -> Stamp + Send + Sync>;
 
-type Name = (&'static str, String);
-
-fn name(address: Address<'_>) -> Name {
-    let (kind, key) = address.parts();
-    (kind, key.to_owned())
-}
-
 impl Storeless {
-    pub(super) fn new(
-        cache: &str,
-        clock: Clock,
-        turns: Option<Turns>,
-        shared_stamp: Option<StampOf>,
-    ) -> Self {
-        Self {
-            markers: Mutex::default(),
-            clock,
-            cache: cache.to_owned(),
-            turns,
-            shared_stamp,
-            held: Mutex::default(),
-        }
+    pub(super) fn new(cache: &str, turns: Option<Turns>, shared_stamp: Option<StampOf>) -> Self {
+        Self { cache: cache.to_owned(), turns, shared_stamp, held: Mutex::default() }
     }
 }
 
 impl Backend for Storeless {
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
-        let markers = lock(&self.markers);
-        Ok(addresses
-            .iter()
-            .map(|address| Ok(markers.get(&name(*address)).map(|(bytes, _)| bytes.clone())))
-            .collect())
+        Ok(vec![Ok(None); addresses.len()])
     }
 
     fn write(&self, address: Address<'_>, _: &[u8], _: Expiry) -> Result<()> {
@@ -71,32 +42,11 @@ impl Backend for Storeless {
     }
 
     fn delete(&self, address: Address<'_>) -> Result<()> {
-        if let Address::Entry(key) = address {
-            return self.revoke(key);
-        }
-        lock(&self.markers).remove(&name(address));
-        Ok(())
+        if let Address::Entry(key) = address { self.revoke(key) } else { Ok(()) }
     }
 
-    fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
-        let (name, now) = (name(address), self.clock.now());
-        let end = put.expiry.resolve(now)?.end(now);
-        let mut markers = lock(&self.markers);
-        if !put.replaces.matches(&Ok(markers.get(&name).map(|(bytes, _)| bytes.clone()))) {
-            return Ok(false);
-        }
-        // Only when the map would grow, so that the cost per marker stays constant.
-        if markers.len() == markers.capacity() {
-            let mut room = MAX_TAGS;
-            markers.retain(|(kind, _), (_, end)| {
-                room = room.saturating_sub(usize::from(now < *end));
-                *kind != "tag" || (now < *end && room > 0)
-            });
-            let live = markers.len();
-            markers.reserve(live / 2);
-        }
-        markers.insert(name, (put.value.to_vec(), end));
-        Ok(true)
+    fn swap(&self, _: Address<'_>, _: &Put<'_>) -> Result<bool> {
+        Ok(false)
     }
 
     fn revoke(&self, key: &str) -> Result<()> {

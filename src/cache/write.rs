@@ -1,6 +1,8 @@
 //! The writes. Each changes the store, bumps the version table, updates memory, and then tells
-//! the backplane. The table and memory follow even if the store fails, since the write may have
-//! landed; the rest is then left to the backlog.
+//! the backplane. The table and memory follow even if the store fails or panics, since the write
+//! may have landed; the rest is then left to the backlog.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::Options;
 use super::backlog::{Debt, Moment};
@@ -13,41 +15,52 @@ use super::replay::work_off;
 use super::stats::EventKind;
 use crate::backend::{Address, Backend, Put, Replaces};
 use crate::clock::Timestamp;
-use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
+use crate::limits::check_key;
 use crate::versions::Counter;
 use crate::{Action, Error, ErrorKind, Expiry, Result, Target};
-
-/// Leaves room in a stored value for the record's own fields.
-const MAX_ENCODED_BYTES: usize = MAX_VALUE_BYTES - (64 << 10);
 
 impl<V: Value> Engine<V> {
     pub(super) fn set(&self, key: &str, value: V, options: &Options) -> Result<()> {
         check_key(key)?;
-        let now = self.now();
+        let (target, now) = (Target::Key(key), self.now());
         let mut life = Life::begin(options, Timestamp::NEVER, now);
-        check_limits(life.details())?;
+        // A value that is not stored has outdated the old one all the same.
+        let remove_instead = || drop(self.apply(target, Action::Remove));
+        check_limits(life.details()).inspect_err(|_| remove_instead())?;
         if !life.is_fresh(now) {
-            return self.invalidate(Target::Key(key), Action::Remove);
+            return self.invalidate(target, Action::Remove);
         }
-        let encoded = self.encode(&value)?;
-        check_size("encoded value", encoded.len(), MAX_ENCODED_BYTES)?;
+        let prepare = || {
+            let has_store = self.levels == Levels::MemoryAndStore;
+            let record = has_store.then(|| self.encode(&value, &life, now)).transpose()?;
+            Ok::<_, Error>((record, self.local.weigh(key, &value)))
+        };
+        let (mut record, weight) =
+            on_panic(prepare, remove_instead).inspect_err(|_| remove_instead())?;
         self.upkeep();
         let (watch, began) = (self.local.watch(key), self.store.backlog.now());
-        let stored = self.local.versions.after_write(watch.counter, || {
-            let epoch = self.markers().epoch()?;
-            self.markers().attach(&mut [&mut life], now)?;
-            let record =
-                Record { epoch, written_at: now, life: life.clone(), value: Some(&encoded) };
-            self.store.write(
-                Address::Entry(key),
-                &record.encode(key),
-                Expiry::between(now, life.kept_until),
-            )
-        });
-        let cached = stored.is_ok().then_some(Cached { value: Some(value), life });
-        self.local.keep_written(&watch, cached, self.levels);
-        let target = Target::Key(key);
-        self.report(EventKind::Set, target, self.conclude(target, Action::Set, began, stored))
+        let write = || {
+            let stored = self.local.versions.after_write(watch.counter, || {
+                let Some(record) = &mut record else { return self.store.revoke(key) };
+                record.epoch = self.markers().epoch()?;
+                self.markers().attach(&mut [&mut life], now)?;
+                record.life = life.clone();
+                let expiry = Expiry::between(now, life.kept_until);
+                self.store.write(Address::Entry(key), record.encode(key), expiry)
+            });
+            let cached = Cached { value: Some(value), life };
+            self.local.keep_written(
+                &watch,
+                stored.is_ok().then_some((cached, weight)),
+                self.levels,
+            );
+            self.conclude(target, Action::Set, began, stored)
+        };
+        let written = on_panic(write, || self.queue_after_panic(target));
+        if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+            remove_instead();
+        }
+        self.report(EventKind::Set, target, written)
     }
 
     /// Removes or expires `target`.
@@ -63,7 +76,8 @@ impl<V: Value> Engine<V> {
 
     pub(super) fn apply(&self, target: Target<'_>, action: Action) -> Result<()> {
         let began = self.store.backlog.now();
-        self.conclude(target, action, began, self.change(target, action))
+        let write = || self.conclude(target, action, began, self.change(target, action));
+        on_panic(write, || self.queue_after_panic(target))
     }
 
     /// Changes the store, the table and memory.
@@ -86,7 +100,9 @@ impl<V: Value> Engine<V> {
             }
             Target::Tag(tag) => {
                 check_tag(tag)?;
-                versions.after_write(Counter::TAGS, || self.markers().remove_tag(tag))
+                let stored = versions.after_write(Counter::TAGS, || self.markers().remove_tag(tag));
+                self.local.tags.remove(tag);
+                stored
             }
             Target::All => versions.after_write(Counter::ALL, || self.markers().clear()),
         }
@@ -103,15 +119,15 @@ impl<V: Value> Engine<V> {
                 _ => return Ok(()),
             };
             let now = self.now();
+            let replaces = Replaces::record(&bytes);
             let Some(mut record) =
-                Record::decode(key, &bytes).ok().filter(|it| now < it.life.kept_until)
+                Record::decode(key, bytes).ok().filter(|it| now < it.life.kept_until)
             else {
                 break;
             };
             record.life.expire(now);
             let expiry = Expiry::between(now, record.life.kept_until);
-            let put =
-                Put { value: &record.encode(key), expiry, replaces: Replaces::record(&bytes) };
+            let put = Put { value: record.encode(key), expiry, replaces };
             match self.store.swap(address, &put) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
@@ -148,15 +164,30 @@ impl<V: Value> Engine<V> {
             }
             return Ok(());
         };
+        self.queue(target, debt);
+        Err(error)
+    }
+
+    fn queue(&self, target: Target<'_>, debt: Debt) {
         self.store.backlog.add(target, debt);
         // Again, for a read that came between the write and its entry in the backlog.
         match target {
             Target::Key(key) => self.local.evict(key),
-            Target::Tag(_) => self.local.versions.bump(Counter::TAGS),
+            Target::Tag(tag) => self.local.tags.remove(tag),
             Target::All => self.local.versions.bump(Counter::ALL),
         }
         work_off(&self.store.backlog, &self.this);
-        Err(error)
+    }
+
+    /// The user's store, locker or backplane panicked, at a step that we cannot know.
+    fn queue_after_panic(&self, target: Target<'_>) {
+        let counter = match target {
+            Target::Key(key) => Counter::of_key(key),
+            Target::Tag(_) => Counter::TAGS,
+            Target::All => Counter::ALL,
+        };
+        self.local.versions.after_write(counter, || Ok(())).ok();
+        self.queue(target, Debt::Both);
     }
 
     pub(super) fn announce(&self, target: Target<'_>, action: Action) -> Result<()> {
@@ -186,4 +217,12 @@ impl<V: Value> Engine<V> {
         }
         result.map_err(|error| error.at(format_args!("cache {:?}", self.observer().cache)))
     }
+}
+
+/// Runs `work`. If it panics, runs `clean_up` before the panic goes on.
+fn on_panic<T>(work: impl FnOnce() -> T, clean_up: impl FnOnce()) -> T {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        clean_up();
+        resume_unwind(panic)
+    })
 }

@@ -6,6 +6,7 @@ mod support;
 mod bounds;
 mod coherence;
 mod config;
+mod forms;
 mod lifetimes;
 mod loaders;
 mod notifications;

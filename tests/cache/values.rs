@@ -70,7 +70,7 @@ fn raw_bytes_and_a_custom_codec_see_the_same_bytes(setup: &Setup) {
     let raw = || setup.wire(Cache::<Vec<u8>>::with_codec(NAME, RawBytes), None).build().unwrap();
     let digits = setup.wire(Cache::with_codec(NAME, Ascii), None).build().unwrap();
     digits.set("seven", Digit(7)).unwrap();
-    assert_eq!(digits.set("seven", Digit(77)).unwrap_err().kind(), ErrorKind::Codec);
+    assert_eq!(digits.set("large", Digit(77)).unwrap_err().kind(), ErrorKind::Codec);
     assert_eq!(raw().get("seven").unwrap().unwrap(), b"7");
     raw().set("eight", b"8".to_vec()).unwrap();
     assert_eq!(digits.get("eight").unwrap(), Some(Digit(8)));

@@ -15,9 +15,11 @@ struct Tally {
     calls: usize,
     allocated: usize,
     freed: usize,
+    /// The most that `allocated` has been ahead of `freed`.
+    peak: usize,
 }
 
-thread_local!(static TALLY: Cell<Tally> = const { Cell::new(Tally { calls: 0, allocated: 0, freed: 0 }) });
+thread_local!(static TALLY: Cell<Tally> = const { Cell::new(Tally { calls: 0, allocated: 0, freed: 0, peak: 0 }) });
 
 struct Counting;
 
@@ -28,6 +30,7 @@ unsafe impl GlobalAlloc for Counting {
             tally.update(|it| Tally {
                 calls: it.calls + 1,
                 allocated: it.allocated + layout.size(),
+                peak: it.peak.max((it.allocated + layout.size()).saturating_sub(it.freed)),
                 ..it
             })
         });
@@ -114,19 +117,71 @@ fn an_entry_costs_at_most_150_bytes_beyond_its_key_and_value() {
 
 #[test]
 fn a_large_value_is_copied_only_to_be_encoded_and_decoded() {
-    const SIZE: usize = 1 << 20;
+    const SIZE: usize = 9 << 20;
     let (_temp, directory) = directory();
     let open =
         || Cache::<Arc<[u8]>>::with_codec("costs", RawBytes).directory(&directory).build().unwrap();
     let (writer, reader, value) = (open(), open(), Arc::<[u8]>::from(vec![7; SIZE]));
     let copies = |work: &dyn Fn()| tally(work).allocated / SIZE;
-    // The codec's bytes, and the record that holds them.
-    assert_eq!(copies(&|| writer.set("set", value.clone()).unwrap()), 2);
+    // The codec's bytes, which become the record.
+    assert_eq!(copies(&|| writer.set("set", value.clone()).unwrap()), 1);
     assert_eq!(
         copies(&|| drop(writer.get_or_load("loaded", || Ok::<_, Infallible>(value.clone())))),
-        2
+        1
     );
     // The file's bytes, and the codec's value.
     assert_eq!(copies(&|| drop(reader.get("set").unwrap().unwrap())), 2);
     assert_eq!(copies(&|| drop(reader.get("set").unwrap().unwrap())), 0);
+}
+
+#[test]
+fn a_large_value_takes_twice_its_size_to_write_or_read() {
+    const SIZE: usize = 20 << 20;
+    let (_temp, directory) = directory();
+    let open = || Cache::builder("costs").directory(&directory).build().unwrap();
+    let (writer, reader) = (open().with(Options::new().tag("tag")), open());
+    let value = || ("v".repeat(SIZE), 7_u8);
+    let works: [&dyn Fn(); 4] = [
+        &|| writer.set("set", value()).unwrap(),
+        &|| drop(writer.get_or_load("loaded", || Ok::<_, Infallible>(value())).unwrap()),
+        &|| drop(reader.get("set").unwrap().unwrap()),
+        &|| drop(reader.get_or_load("loaded", || Err("a hit runs no loader")).unwrap()),
+    ];
+    for (number, work) in works.into_iter().enumerate() {
+        let peak = tally(work).peak;
+        assert!(peak < SIZE * 21 / 10, "{peak} bytes in call {number}");
+    }
+}
+
+#[test]
+fn tags_take_memory_only_while_an_entry_has_them() {
+    let cache = Cache::<u8>::builder("costs").capacity(1000).build().unwrap();
+    let counted = tally(|| {
+        for name in (0..50_000).map(|number| number.to_string()) {
+            cache.with(Options::new().tag(&name)).set(&name, 0).unwrap();
+        }
+    });
+    assert!(counted.peak < 1 << 20, "{counted:?}");
+    assert_eq!(cache.get("49999").unwrap(), Some(0));
+}
+
+#[test]
+fn replaced_values_do_not_pile_up_in_each_thread() {
+    const THREADS: usize = 8;
+    let cache = Cache::<Arc<[u8]>>::with_codec("costs", RawBytes).capacity(1).build().unwrap();
+    let value = Arc::<[u8]>::from([7]);
+    // All are alive at once, so that none inherits the batch of one that has ended.
+    let (turn, end) = (std::sync::Mutex::new(()), std::sync::Barrier::new(THREADS));
+    std::thread::scope(|scope| {
+        for _ in 0..THREADS {
+            scope.spawn(|| {
+                let turn = turn.lock();
+                (0..30).for_each(|_| cache.set("key", value.clone()).unwrap());
+                drop(turn);
+                end.wait();
+            });
+        }
+    });
+    cache.remove("key").unwrap();
+    assert_eq!(Arc::strong_count(&value), 1);
 }

@@ -4,4 +4,5 @@
 mod support;
 
 mod newer;
+mod record_2;
 mod released;

@@ -8,6 +8,7 @@ mod batches;
 mod breaker;
 #[cfg(feature = "metrics")]
 mod exported;
+mod interrupted;
 mod markers;
 mod parts;
 mod reports;
