@@ -10,8 +10,19 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The tests build a program on release 0.1.
+          fetch-depth: 0
       # As root, so that the tests with other users run too.
       - run: sudo --preserve-env=HOME env "PATH=$PATH" scripts/test
+
+  semver:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: scripts/semver 677791e
 
   native:
     strategy:
