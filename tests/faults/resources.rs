@@ -29,9 +29,14 @@ impl Pair {
         Self { setup, writer, reader }
     }
 
+    /// More than the small disk holds, so that no eviction makes room for it.
+    fn oversize() -> String {
+        "v2".repeat(1_100_000)
+    }
+
     fn write(&self, key: &str) -> hostcache::Result<()> {
         match key {
-            "set" => self.writer.set(key, "v2".repeat(10_000)),
+            "set" => self.writer.set(key, Self::oversize()),
             "remove" => self.writer.remove(key),
             "expire" => self.writer.expire(key),
             "tag" => self.writer.remove_by_tag(key),
@@ -41,7 +46,7 @@ impl Pair {
 
     /// Checks a load and each write under a fault, and returns the writes that failed.
     fn suffer(&self) -> Vec<&'static str> {
-        assert_eq!(load(&self.writer, "new", "loaded"), "loaded");
+        assert!(load(&self.writer, "new", &Self::oversize()) == Self::oversize());
         let stats = self.writer.stats();
         assert!(stats.store_errors + stats.locker_errors > 0, "{stats:?}");
         let has_failed = |key: &&str| match self.write(key) {
@@ -152,8 +157,11 @@ mod full_disk {
     use std::path::PathBuf;
     use std::ptr::null;
 
+    use hostcache::{Expiry, FileStore, Store, TestClock};
+
     use super::*;
     use crate::MISS;
+    use crate::support::seconds;
 
     /// Covers the sandbox with a small tmpfs that only this thread and its offspring see.
     #[allow(unsafe_code)]
@@ -177,6 +185,74 @@ mod full_disk {
         let error = file.write_all(&vec![1; 4 << 20]).unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
         path
+    }
+
+    /// About twenty of these fill the disk.
+    fn large(key: &str) -> String {
+        format!("{key:>10}").repeat(10_000)
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn expired_values_make_room_before_live_ones_do() {
+        apart(&Stage::new(Kind::Directory), |parent| {
+            let (setup, clock) = (setup_of(parent), TestClock::new());
+            mount_small_disk(&setup);
+            let open = || setup.builder_at(&clock).ttl(seconds(3600)).build().unwrap();
+            let cache = open();
+            set(&cache, "oldest", &large("oldest"));
+            let brief = cache.with(Options::new().ttl(seconds(1)));
+            (0..12).for_each(|key| set(&brief, &format!("brief {key}"), &large("brief")));
+            fill(&setup);
+            clock.advance(seconds(60));
+            let keys: Vec<_> = (0..8).map(|key| key.to_string()).collect();
+            keys.iter().for_each(|key| set(&cache, key, &large(key)));
+            let reader = open();
+            for key in keys.iter().map(String::as_str).chain(["oldest"]) {
+                assert!(read(&reader, key) == large(key), "{key}");
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn sets_and_loads_evict_live_values_when_none_is_dead() {
+        apart(&Stage::new(Kind::Directory), |parent| {
+            let setup = setup_of(parent);
+            mount_small_disk(&setup);
+            let (writer, reader) = (setup.open(), setup.open());
+            for index in 0..150 {
+                let key = index.to_string();
+                match index / 50 {
+                    0 => set(&writer, &key, &large(&key)),
+                    1 => _ = load(&writer, &key, &large(&key)),
+                    _ => set(&writer.with(Options::new().tag(&key)), &key, &large(&key)),
+                }
+                assert!(read(&reader, &key) == large(&key), "{key}");
+            }
+            assert_eq!(writer.stats().store_errors, 0);
+            let reader = setup.open();
+            let kept = (0..150).filter(|key| read(&reader, &key.to_string()) != MISS).count();
+            assert!(kept >= 8, "only {kept} values were kept");
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_file_store_evicts_but_not_for_a_value_that_can_never_fit() {
+        apart(&Stage::new(Kind::Directory), |parent| {
+            let setup = setup_of(parent);
+            mount_small_disk(&setup);
+            let store = FileStore::new(&setup.directory(), NAME).unwrap();
+            let expiry = Expiry::after(seconds(3600));
+            let keys: Vec<_> = (0..60).map(|key| key.to_string()).collect();
+            keys.iter().for_each(|key| store.set(key, large(key).as_bytes(), expiry).unwrap());
+            let kept = || keys.iter().filter(|key| store.get(key).unwrap().is_some()).count();
+            let before = kept();
+            let error = store.set("huge", &vec![1; 3 << 20], expiry).unwrap_err();
+            assert!(error.to_string().contains("No space left"), "{error}");
+            assert!(before >= 8 && kept() == before, "{before}, then {}", kept());
+        });
     }
 
     #[test]

@@ -9,9 +9,9 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Namespace;
 use super::entry::EntryName;
 use super::shard::{Shard, Shards, WRITE_LOCK_TIMEOUT};
+use super::{Namespace, is_disk_full};
 use crate::backend::{IfHeld, Leases, Put};
 use crate::host::flock;
 use crate::host::folder::Staged;
@@ -124,7 +124,16 @@ impl<'a> FileLeases<'a> {
         }
         let is_allowed = put.replaces.allows_commit(&store.peek(&shard.folder, name));
         let written = is_allowed.then(|| shard.put(name, &header, put.value, self.own_file()));
-        // Whatever became of the write, the lease ends before the shard is unlocked.
+        if let Some(Err(error)) = &written
+            && is_disk_full(error)
+        {
+            // The lease stays for the next attempt, so that a write in between still revokes it.
+            if let Some(partly_written) = self.own_file() {
+                partly_written.set_len(0).ok();
+            }
+            return Err(error.clone());
+        }
+        // Whatever else became of the write, the lease ends before the shard is unlocked.
         shard.folder.remove(&name.lease())?;
         drop(shard);
         let Some(growth) = written.transpose()? else { return Ok(false) };
@@ -188,7 +197,10 @@ impl Leases for FileLeases<'_> {
             let (Some((name, id)), Some(put)) = (&self.leases[index], put) else {
                 return Ok(false);
             };
-            let is_stored = self.commit_one(name, *id, put)?;
+            let is_stored =
+                self.namespace.store.with_disk_space(&self.shards, put.value.len(), || {
+                    self.commit_one(name, *id, put)
+                })?;
             self.leases[index] = None;
             Ok(is_stored)
         };

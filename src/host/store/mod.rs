@@ -26,6 +26,9 @@ use crate::clock::Clock;
 use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
 use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock, sys};
 
+/// How often a write makes room on a full disk, where other writers may take that room first.
+const MAX_FULL_DISK_RETRIES: usize = 8;
+
 /// A [`Store`] in a [`Directory`], with one file per key. Clones share it.
 ///
 /// Keys may have 128 KiB and values 64 MiB. Entries carry checksums, and are not flushed to disk:
@@ -58,7 +61,8 @@ pub struct FileStoreBuilder {
 
 impl FileStoreBuilder {
     /// The approximate limit on disk use, with each file rounded up to 4 KiB. Writers evict
-    /// expired entries first, then roughly the coldest. Default: 1 GiB.
+    /// expired entries first, then roughly the coldest, and do the same when the disk is full.
+    /// Default: 1 GiB.
     pub fn max_bytes(self, max_bytes: u64) -> Self {
         Self { max_bytes, ..self }
     }
@@ -252,6 +256,38 @@ impl Files {
                 .after_adding(bytes);
         }
     }
+
+    /// Runs `write`, and while the disk is too full for its `len` bytes, frees as many and runs it
+    /// again. Call this with no shard locked.
+    fn with_disk_space<T>(
+        &self,
+        shards: &Shards,
+        len: usize,
+        mut write: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        let needed = footprint(len as u64);
+        for _ in 0..MAX_FULL_DISK_RETRIES {
+            let error = match write() {
+                Err(error) if is_disk_full(&error) => error,
+                done => return done,
+            };
+            let used = shards.usage.total();
+            let free = fs2::available_space(&shards.folder.path).unwrap_or(0);
+            // A value that can never fit must not empty the store.
+            if used.saturating_add(free) < needed {
+                return Err(error);
+            }
+            let max_bytes = used.saturating_sub(needed);
+            Sweeper { shards, max_bytes, now: self.clock.now() }.shrink(needed);
+        }
+        write()
+    }
+}
+
+fn is_disk_full(error: &Error) -> bool {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
 }
 
 /// The records of one cache in a store, or with an empty name, the store's own.
@@ -299,10 +335,11 @@ impl Backend for Namespace {
         let name = self.entry_name(address)?;
         self.store.place.run(|shards| {
             let header = self.store.header_for(shards, &name, value, expiry)?;
-            let shard = shards.lock(name.shard)?;
-            shard.folder.remove(&name.lease())?;
-            let growth = shard.put(&name, &header, value, None)?;
-            drop(shard);
+            let growth = self.store.with_disk_space(shards, header.file_len(), || {
+                let shard = shards.lock(name.shard)?;
+                shard.folder.remove(&name.lease())?;
+                shard.put(&name, &header, value, None)
+            })?;
             self.store.make_room(shards, growth);
             Ok(())
         })
@@ -317,12 +354,12 @@ impl Backend for Namespace {
         let name = self.entry_name(address)?;
         self.store.place.run(|shards| {
             let header = self.store.header_for(shards, &name, put.value, put.expiry)?;
-            let shard = shards.lock(name.shard)?;
-            if !put.replaces.matches(&self.store.peek(&shard.folder, &name)) {
-                return Ok(false);
-            }
-            let growth = shard.put(&name, &header, put.value, None)?;
-            drop(shard);
+            let written = self.store.with_disk_space(shards, header.file_len(), || {
+                let shard = shards.lock(name.shard)?;
+                let is_allowed = put.replaces.matches(&self.store.peek(&shard.folder, &name));
+                is_allowed.then(|| shard.put(&name, &header, put.value, None)).transpose()
+            })?;
+            let Some(growth) = written else { return Ok(false) };
             self.store.make_room(shards, growth);
             Ok(true)
         })
@@ -336,7 +373,9 @@ impl Backend for Namespace {
         let names: Vec<_> =
             keys.iter().map(|key| self.entry_name(Address::Entry(key))).collect::<Result<_>>()?;
         self.store.place.run(|shards| {
-            let leases = FileLeases::claim(self, shards, &names, if_held)?;
+            let leases = self
+                .store
+                .with_disk_space(shards, 0, || FileLeases::claim(self, shards, &names, if_held))?;
             if !leases.is_contended() {
                 // A lease takes no room, but a dead holder's name must be swept some day.
                 self.store.make_room(shards, Growth::Bytes(0));

@@ -51,8 +51,13 @@ impl Sweeper<'_> {
         if usage.count_file().is_multiple_of(TIDY_EVERY) {
             self.step();
         }
+        self.shrink(bytes);
+    }
+
+    /// Steps towards the limit, with an effort that is in proportion to `bytes`.
+    pub(super) fn shrink(&self, bytes: u64) {
         for _ in 0..=bytes / BYTES_PER_EXTRA_STEP {
-            if bytes == 0 || usage.total() <= self.max_bytes {
+            if bytes == 0 || self.shards.usage.total() <= self.max_bytes {
                 return;
             }
             self.step();
