@@ -86,11 +86,11 @@ impl Directory {
     ///
     /// It is `.cache/hostcache/{name}` in the account's home on Linux,
     /// `Library/Caches/hostcache/{name}` on macOS and `AppData\Local\hostcache\{name}` on Windows.
-    /// No environment variable moves it, so a shell,
-    /// cron and a service all reach the same place.
+    /// No environment variable moves it, so a shell, cron and a service all reach the same place.
+    /// The exception is a Unix user id with no account, as in a container, whose home is `HOME`.
     ///
     /// # Errors
-    /// Fails if the account has no home directory, and as [`open`](Self::open) does.
+    /// Fails if the user has no home directory, and as [`open`](Self::open) does.
     pub fn user(name: &str) -> Result<Self> {
         Self::open(Self::user_path(name)?, Access::Owner)
     }
@@ -98,7 +98,7 @@ impl Directory {
     /// Where [`user`](Self::user) would open. It creates nothing.
     ///
     /// # Errors
-    /// Fails if the account has no home directory.
+    /// Fails if the user has no home directory.
     pub fn user_path(name: &str) -> Result<PathBuf> {
         let base = sys::user_base().map_err(|cause| {
             Error::config(format!("{cause}; give a path to Directory::open instead"))

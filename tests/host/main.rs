@@ -3,6 +3,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(unix)]
+mod containers;
 mod directory;
 mod file_store;
 mod file_store_size;

@@ -15,6 +15,11 @@ use crate::sys::FileRole;
 const SETGID: u32 = 0o2000;
 const STICKY: u32 = 0o1000;
 
+const IF_A_VOLUME: &str = "; if it is the top of a volume, open a new folder inside it";
+
+/// Where a home directory keeps caches.
+const CACHES: &str = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+
 /// An [`Access`] with its group looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sharing {
@@ -98,15 +103,19 @@ impl Sharing {
     pub(crate) fn check(self, root: &Handle) -> io::Result<()> {
         let found = root.file().metadata()?;
         let mode = found.mode() & 0o7777;
+        let suits_a_group = mode & !0o005 == Self::Group(found.gid()).directory_mode();
         let is_right = match self {
             Self::Owner(user) if found.uid() != user => {
-                return Err(refused(format!("it belongs to user {}", found.uid())));
+                return Err(refused(format!("it belongs to user {}{IF_A_VOLUME}", found.uid())));
             }
             Self::Group(gid) if found.gid() != gid => {
-                return Err(refused(format!("it belongs to group {}, not {gid}", found.gid())));
+                return Err(refused(format!(
+                    "it belongs to group {}, not {gid}{IF_A_VOLUME}",
+                    found.gid()
+                )));
             }
             Self::Owner(_) => mode & 0o022 == 0,
-            Self::Group(_) => mode & !0o005 == self.directory_mode(),
+            Self::Group(_) => suits_a_group,
             Self::Everyone => mode & !SETGID == self.directory_mode(),
         };
         if is_right {
@@ -115,7 +124,20 @@ impl Sharing {
         let exposed =
             if matches!(self, Self::Owner(_)) { ", so others can write to it" } else { "" };
         let wanted = self.directory_mode();
-        Err(refused(format!("its mode is {mode:04o}{exposed}; this access needs {wanted:04o}")))
+        let remedy = match self {
+            Self::Owner(_) if suits_a_group => format!(
+                "; if group {0} is trusted, as when Kubernetes' fsGroup did this, open it with \
+                 Access::Group(\"{0}\"), and otherwise choose a new folder",
+                found.gid()
+            ),
+            Self::Owner(_) => {
+                "; choose a new folder, or delete it if it holds only a cache".to_owned()
+            }
+            _ => IF_A_VOLUME.to_owned(),
+        };
+        Err(refused(format!(
+            "its mode is {mode:04o}{exposed}; this access needs {wanted:04o}{remedy}"
+        )))
     }
 }
 
@@ -138,9 +160,9 @@ fn user_id() -> u32 {
 }
 
 /// The place for this user's caches. It comes from the account database, because `HOME` differs
-/// between a shell, `sudo`, cron and a service.
+/// between a shell, `sudo`, cron and a service. Only a user with no account goes by `HOME`.
 pub(crate) fn user_base() -> io::Result<PathBuf> {
-    let home = look_up(
+    let account = look_up(
         // SAFETY: `look_up` passes pointers that are valid for writes, and the buffer's length.
         |entry, buffer, len, found| unsafe {
             libc::getpwuid_r(user_id(), entry, buffer, len, found)
@@ -152,14 +174,25 @@ pub(crate) fn user_base() -> io::Result<PathBuf> {
             Some(PathBuf::from(OsStr::from_bytes(home.to_bytes())))
         },
     )?;
-    let home =
-        home.flatten().filter(|home| home.is_absolute() && home.is_dir()).ok_or_else(|| {
-            io::Error::new(
-                io::ErrorKind::NotFound,
-                format!("user {} has no home directory", user_id()),
-            )
-        })?;
-    Ok(home.join(if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" }))
+    let (home, lack) = match account {
+        Some(home) => (home.filter(|home| home.is_dir()), "no home directory"),
+        None => {
+            (home_from_environment(), "no account, and HOME names no folder that it can write to")
+        }
+    };
+    let missing =
+        || io::Error::new(io::ErrorKind::NotFound, format!("user {} has {lack}", user_id()));
+    Ok(home.filter(|home| home.is_absolute()).ok_or_else(missing)?.join(CACHES))
+}
+
+fn home_from_environment() -> Option<PathBuf> {
+    use rustix::fs::{Access, access};
+    let is_writable =
+        |path: &Path| path.is_dir() && access(path, Access::WRITE_OK | Access::EXEC_OK).is_ok();
+    // A set-user-id program's environment is its caller's.
+    let is_ours = rustix::process::getuid().as_raw() == user_id();
+    let home = PathBuf::from(std::env::var_os("HOME")?);
+    (is_ours && (is_writable(&home) || is_writable(&home.join(CACHES)))).then_some(home)
 }
 
 /// The place for caches that every user shares. Unlike `TMPDIR`, it is the same for all.
