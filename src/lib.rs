@@ -85,3 +85,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/deployment.md")]
 struct Deployment;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/containers.md")]
+struct Containers;

@@ -132,3 +132,14 @@ pub fn an_address_that_the_old_one_stored_is_read(start: fn() -> Pair) {
         pair.read(Side::Present, "peer-get key", found);
     }
 }
+
+pub fn a_value_with_two_encodings_is_a_miss_for_the_old_one(start: fn() -> Pair) {
+    let mut pair = start();
+    for (kind, shown) in [("host", "Ip(10.0.0.1)"), ("peer", "Peer { address: 10.0.0.1 }")] {
+        let (set, get) = (format!(r#"{kind}-set key "10.0.0.1""#), format!("{kind}-get key"));
+        pair.attempt(Side::Old, &format!(r#"{kind}-set key "10.0.0.2""#), "ok");
+        pair.must(Side::Present, &set, "ok");
+        pair.read(Side::Old, &get, "miss");
+        pair.read(Side::Present, &get, &format!("value {shown}"));
+    }
+}

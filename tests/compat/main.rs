@@ -28,6 +28,7 @@ macro_rules! set_ups {
                 a_subscriber_hears_the_others_writes,
                 values_that_have_one_encoding_are_shared,
                 an_address_that_the_old_one_stored_is_read,
+                a_value_with_two_encodings_is_a_miss_for_the_old_one,
             );
         }
     )+};
