@@ -25,12 +25,25 @@ const NUMBER_BITS: u32 = 42;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Get,
-    /// This and the next two carry the time in milliseconds.
+    /// One key of a `get_many`.
+    BatchGet,
+    /// This and the next five carry the time in milliseconds.
     Load,
     HastyLoad,
+    DetachedLoad,
+    /// One key of a `get_or_load_many`.
+    BatchLoad,
+    /// The background job that a `fetch_detached` may start. It ends when its loader is dropped.
+    Refresh,
     LoaderBegan,
+    /// This and the next carry the version of the entry's previous value.
+    SawPrevious,
+    NotModified,
     LoaderEnded,
+    LoaderFailed,
     Set,
+    /// A `set` whose weigher panics, or that the cache must refuse.
+    SpoiledSet,
     Remove,
     Expire,
     RemoveTag,
@@ -43,18 +56,28 @@ pub enum Kind {
     Missed,
     Done,
     Failed,
+    /// A spoiled `set` panicked or was refused.
+    Interrupted,
     Garbled,
 }
 
-const KINDS: [Kind; 18] = {
+const KINDS: [Kind; 27] = {
     use Kind::*;
     [
         Get,
+        BatchGet,
         Load,
         HastyLoad,
+        DetachedLoad,
+        BatchLoad,
+        Refresh,
         LoaderBegan,
+        SawPrevious,
+        NotModified,
         LoaderEnded,
+        LoaderFailed,
         Set,
+        SpoiledSet,
         Remove,
         Expire,
         RemoveTag,
@@ -66,6 +89,7 @@ const KINDS: [Kind; 18] = {
         Missed,
         Done,
         Failed,
+        Interrupted,
         Garbled,
     ]
 };
@@ -73,7 +97,7 @@ const KINDS: [Kind; 18] = {
 #[derive(Clone, Copy, Debug)]
 pub struct Event {
     pub kind: Kind,
-    /// One thread of one worker.
+    /// Has one call on one key at a time. Each thread of each worker has several.
     pub actor: u8,
     pub key: u8,
     pub number: u64,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::history::{Event, Kind, Tick};
 use crate::support::{millis, seconds};
-use crate::worker::{HASTY_WAIT, KEYS, PATIENT_WAIT, THREADS, tag_of};
+use crate::worker::{ACTORS_PER_THREAD, HASTY_WAIT, KEYS, PATIENT_WAIT, tag_of, worker_of};
 
 /// A lease of 3 s is renewed as it runs, so none lapses this early in a call.
 const EARLIEST_LAPSE: Duration = seconds(2);
@@ -15,9 +15,19 @@ const IN_FLIGHT: Tick = 20_000;
 
 const RECENT_EVENTS: usize = 4096;
 
+pub const OUTDATED_READ: &str = "promise 1: a read got a value that a finished write had outdated";
+pub const OUTDATED_PREVIOUS: &str = "promise 1: a loader saw a previous value that was removed";
+pub const DISAGREEMENT: &str = "promise 1: an interrupted set left the old and new values served";
+pub const LATE_LOAD: &str = "promise 2: a late load was served";
+pub const REVIVAL: &str = "promise 2: not_modified brought back a value that was removed";
+pub const TWO_LOADERS: &str = "promise 3: two loaders run at once";
+
+type Verdict = Result<(), &'static str>;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Level {
     Directory,
+    CustomStore,
     Server,
 }
 
@@ -28,12 +38,17 @@ pub struct Tally {
     pub shared_values: u64,
     pub stale_answers: u64,
     pub loads: u64,
+    pub batch_loads: u64,
+    pub refreshes: u64,
+    pub failed_refreshes: u64,
+    pub revalidations: u64,
     pub overtaken_loads: u64,
     pub second_loaders: u64,
     pub exhausted_waits: u64,
     pub killed_loaders: u64,
     pub killed_writes: u64,
     pub failed_writes: u64,
+    pub interrupted_sets: u64,
     pub damage_reports: u64,
 }
 
@@ -53,11 +68,52 @@ struct Key {
     revoked_until: Tick,
 }
 
+impl Key {
+    /// An interrupted `set` may take effect or not, but it must be the same for everyone.
+    fn check_agreement(&mut self, served: Tick, call_began: Tick) -> Verdict {
+        let made_by = self.versions[&served].made_by;
+        for (began, version) in &mut self.versions {
+            version.was_served |= *began == served;
+            version.was_passed_over |=
+                made_by < *began && version.interrupted_at.is_some_and(|at| at < call_began);
+            if version.was_served && version.was_passed_over {
+                return Err(DISAGREEMENT);
+            }
+        }
+        Ok(())
+    }
+}
+
 struct Version {
     /// A write that begins after this outdates it: the start of its loader, or the end of its `set`.
     made_by: Tick,
     /// A whole write fell within its loader's run.
     is_late: bool,
+    /// For a value from `not_modified`, when the one that it repeats was made. A removal since
+    /// then outdates both, whereas an `expire` only asks for this revalidation.
+    repeats: Option<Tick>,
+    /// When its `set` ended in a panic or a refusal.
+    interrupted_at: Option<Tick>,
+    was_served: bool,
+    /// A call that began after the interruption got an older value.
+    was_passed_over: bool,
+}
+
+impl Version {
+    fn new(made_by: Tick) -> Self {
+        Self {
+            made_by,
+            is_late: false,
+            repeats: None,
+            interrupted_at: None,
+            was_served: false,
+            was_passed_over: false,
+        }
+    }
+
+    fn first_made_by(&self) -> Tick {
+        self.repeats.map_or(self.made_by, |original| original.min(self.made_by))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -105,27 +161,11 @@ impl Judge {
 
     /// Panics if the event breaks a promise.
     pub fn hear(&mut self, tick: Tick, event: Event) {
-        self.now = tick;
         if self.recent.len() == RECENT_EVENTS {
             self.recent.pop_front();
         }
         self.recent.push_back((tick, event));
-        let verdict = match event.kind {
-            Kind::LoaderBegan => self.begin_loader(event),
-            Kind::LoaderEnded => {
-                let call = self.calls.get_mut(&event.actor).unwrap();
-                let Loader::Running(version) = call.loader else { unreachable!() };
-                call.loader = Loader::Ended(version);
-                Ok(())
-            }
-            Kind::Garbled => Err("promise 4: a value is damaged, or is another key's"),
-            Kind::Fresh | Kind::Stale | Kind::Missed | Kind::Done | Kind::Failed => self.end(event),
-            _ => {
-                self.begin(event);
-                Ok(())
-            }
-        };
-        if let Err(broken) = verdict {
+        if let Err(broken) = self.check(tick, event) {
             let bears_on_key = |(_, other): &&(Tick, Event)| {
                 other.key == event.key || matches!(other.kind, Kind::RemoveTag | Kind::Clear)
             };
@@ -133,6 +173,21 @@ impl Judge {
             lead_up.iter().rev().for_each(|(tick, event)| eprintln!("{tick}: {event:?}"));
             panic!("{broken}, at tick {tick}: {event:?}");
         }
+    }
+
+    pub fn check(&mut self, tick: Tick, event: Event) -> Verdict {
+        use Kind::*;
+        self.now = tick;
+        match event.kind {
+            LoaderBegan => return self.begin_loader(event),
+            SawPrevious => return self.check_previous(event),
+            NotModified => self.revalidate(event),
+            LoaderEnded | LoaderFailed => self.end_loader(event),
+            Garbled => return Err("promise 4: a value is damaged, or is another key's"),
+            Fresh | Stale | Missed | Done | Failed | Interrupted => return self.end(event),
+            _ => self.begin(event),
+        }
+        Ok(())
     }
 
     /// Call this before the kill, since a waiter may take over at once.
@@ -143,7 +198,7 @@ impl Judge {
     /// Call this once the dead worker's last event has been heard.
     pub fn confirm_death(&mut self) {
         let worker = self.dying.take().unwrap();
-        let dead: Vec<_> = self.calls.extract_if(.., |id, _| id / THREADS == worker).collect();
+        let dead: Vec<_> = self.calls.extract_if(.., |id, _| worker_of(*id) == worker).collect();
         for (_, call) in dead {
             self.tally.killed_loaders += u64::from(matches!(call.loader, Loader::Running(_)));
             self.tally.killed_writes += u64::from(is_write(call.event.kind));
@@ -161,16 +216,17 @@ impl Judge {
 
     fn begin(&mut self, event: Event) {
         let key = &mut self.keys[usize::from(event.key)];
-        if event.kind == Kind::Set {
-            key.versions.insert(self.now, Version { made_by: Tick::MAX, is_late: false });
+        let is_set = matches!(event.kind, Kind::Set | Kind::SpoiledSet);
+        if is_set {
+            key.versions.insert(self.now, Version::new(Tick::MAX));
         }
-        let may_revoke = matches!(event.kind, Kind::Set | Kind::Remove | Kind::Expire);
+        let may_revoke = is_set || matches!(event.kind, Kind::Remove | Kind::Expire);
         let (began, floors) = (self.now, key.floors);
         let call = Call { event, began, floors, loader: Loader::NotRun, may_revoke };
         self.calls.insert(event.actor, call);
     }
 
-    fn begin_loader(&mut self, event: Event) -> Result<(), &'static str> {
+    fn begin_loader(&mut self, event: Event) -> Verdict {
         // Both times were rounded down.
         let age = |call: &Call| millis((event.number + 1).saturating_sub(call.event.number));
         let mut call = self.calls[&event.actor];
@@ -181,16 +237,18 @@ impl Judge {
         call.loader = Loader::Running(self.now);
         self.calls.insert(event.actor, call);
         self.tally.loads += 1;
+        self.tally.batch_loads += u64::from(call.event.kind == Kind::BatchLoad);
+        self.tally.refreshes += u64::from(call.event.kind == Kind::Refresh);
         self.tally.exhausted_waits += u64::from(call.may_revoke);
         let key = &mut self.keys[usize::from(event.key)];
-        key.versions.insert(self.now, Version { made_by: self.now, is_late: false });
+        key.versions.insert(self.now, Version::new(self.now));
 
         let on_key = || self.calls.values().filter(|other| other.event.key == event.key);
         let is_being_revoked = on_key().any(|other| other.may_revoke)
             || self.debts.iter().any(|(_, key)| *key == event.key);
         let rivals = on_key().filter(|other| {
             matches!(other.loader, Loader::Running(version) if version != self.now)
-                && self.dying != Some(other.event.actor / THREADS)
+                && self.dying != Some(worker_of(other.event.actor))
         });
         for rival in rivals {
             self.tally.second_loaders += 1;
@@ -199,24 +257,58 @@ impl Judge {
             let has_lapsed =
                 self.level == Level::Server && age(rival).max(age(&call)) >= EARLIEST_LAPSE;
             if !(is_being_revoked || was_revoked || has_lapsed) {
-                return Err("promise 3: two loaders run at once");
+                return Err(TWO_LOADERS);
             }
         }
         Ok(())
     }
 
-    fn end(&mut self, ending: Event) -> Result<(), &'static str> {
+    /// A removal during the call may come too late to hide the value. It must then defeat the load.
+    fn check_previous(&self, event: Event) -> Verdict {
+        let floor = self.calls[&event.actor].floors.stale;
+        match self.keys[usize::from(event.key)].versions.get(&event.number) {
+            Some(version) if version.is_late => Err(LATE_LOAD),
+            Some(version) if version.made_by < floor => Err(OUTDATED_PREVIOUS),
+            Some(version) if version.first_made_by() < floor => Err(REVIVAL),
+            Some(_) => Ok(()),
+            None => Err(OUTDATED_PREVIOUS),
+        }
+    }
+
+    fn revalidate(&mut self, event: Event) {
+        let Loader::Running(version) = self.calls[&event.actor].loader else { unreachable!() };
+        let versions = &mut self.keys[usize::from(event.key)].versions;
+        let original = versions[&event.number].first_made_by();
+        versions.get_mut(&version).unwrap().repeats = Some(original);
+        self.tally.revalidations += 1;
+    }
+
+    fn end_loader(&mut self, event: Event) {
+        let call = self.calls.get_mut(&event.actor).unwrap();
+        let Loader::Running(version) = call.loader else { unreachable!() };
+        call.loader = Loader::Ended(version);
+        self.tally.failed_refreshes +=
+            u64::from((call.event.kind, event.kind) == (Kind::Refresh, Kind::LoaderFailed));
+    }
+
+    fn end(&mut self, ending: Event) -> Verdict {
         let call = self.calls.remove(&ending.actor).unwrap();
-        self.tally.operations += 1;
+        // A call counts once, however many actors it takes.
+        self.tally.operations += u64::from(ending.actor.is_multiple_of(ACTORS_PER_THREAD));
         match (call.event.kind, ending.kind) {
             (Kind::StoreGet, Kind::Missed) => return Err("promise 4: a store hid an entry"),
             (Kind::StoreGet, Kind::Failed) => self.tally.damage_reports += 1,
-            (Kind::StoreGet | Kind::StoreSet, _) | (_, Kind::Missed) => {}
+            (Kind::StoreGet | Kind::StoreSet | Kind::Refresh, _) | (_, Kind::Missed) => {}
             (_, Kind::Fresh | Kind::Stale) => self.check_answer(&call, ending)?,
             (_, Kind::Done) => self.outdate(&call),
+            (_, Kind::Interrupted) => {
+                self.tally.interrupted_sets += 1;
+                let versions = &mut self.keys[usize::from(ending.key)].versions;
+                versions.get_mut(&call.began).unwrap().interrupted_at = Some(self.now);
+            }
             (kind, _) if is_write(kind) => {
                 self.tally.failed_writes += 1;
-                let debt = (ending.actor / THREADS, ending.key);
+                let debt = (worker_of(ending.actor), ending.key);
                 if call.may_revoke && !self.debts.contains(&debt) {
                     self.debts.push(debt);
                 }
@@ -240,17 +332,20 @@ impl Judge {
         }
     }
 
-    fn check_answer(&mut self, call: &Call, answer: Event) -> Result<(), &'static str> {
+    fn check_answer(&mut self, call: &Call, answer: Event) -> Verdict {
         if call.loader == Loader::Ended(answer.number) {
             return Ok(());
         }
         self.tally.shared_values += 1;
         self.tally.stale_answers += u64::from(answer.kind == Kind::Stale);
         let floor = if answer.kind == Kind::Stale { call.floors.stale } else { call.floors.fresh };
-        match self.keys[usize::from(answer.key)].versions.get(&answer.number) {
-            Some(version) if version.is_late => Err("promise 2: a late load was served"),
-            Some(version) if version.made_by >= floor => Ok(()),
-            _ => Err("promise 1: a read got a value that a finished write had outdated"),
+        let key = &mut self.keys[usize::from(answer.key)];
+        match key.versions.get(&answer.number) {
+            Some(version) if version.is_late => Err(LATE_LOAD),
+            Some(version) if version.made_by < floor => Err(OUTDATED_READ),
+            Some(version) if version.first_made_by() < call.floors.stale => Err(REVIVAL),
+            Some(_) => key.check_agreement(answer.number, call.began),
+            None => Err(OUTDATED_READ),
         }
     }
 
@@ -285,5 +380,6 @@ impl Judge {
 }
 
 fn is_write(kind: Kind) -> bool {
-    matches!(kind, Kind::Set | Kind::Remove | Kind::Expire | Kind::RemoveTag | Kind::Clear)
+    use Kind::*;
+    matches!(kind, Set | SpoiledSet | Remove | Expire | RemoveTag | Clear)
 }

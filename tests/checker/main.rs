@@ -7,9 +7,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod custom_parts;
 mod damage;
 mod history;
 mod judge;
+mod rules;
 mod usage;
 mod worker;
 
@@ -37,6 +39,12 @@ fn the_promises_hold_on_a_directory() {
 }
 
 #[test]
+fn the_promises_hold_on_a_custom_store_with_a_directory() {
+    let folder = tempfile::tempdir().unwrap();
+    Run::new(Level::CustomStore, folder.path().to_str().unwrap().to_owned()).check();
+}
+
+#[test]
 #[ignore = "needs a server"]
 fn the_promises_hold_on_a_server_with_a_directory() {
     let server = Server::start();
@@ -53,7 +61,8 @@ struct Run {
     /// First, so that they are gone before their folder is deleted.
     workers: Vec<Child>,
     sandbox: Sandbox,
-    url: String,
+    /// A server's URL, a custom store's folder, or nothing.
+    store: String,
     history: History,
     judge: Judge,
     random: StdRng,
@@ -63,7 +72,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(level: Level, url: String) -> Self {
+    fn new(level: Level, store: String) -> Self {
         let (sandbox, seed) = (Sandbox::new(), setting("SEED", rand::random()));
         println!("{level:?}: HOSTCACHE_CHECK_SEED={seed}");
         worker::fill_store(&sandbox.directory());
@@ -71,7 +80,7 @@ impl Run {
             workers: Vec::new(),
             history: History::create(&sandbox.path("history")),
             sandbox,
-            url,
+            store,
             judge: Judge::new(level),
             random: StdRng::seed_from_u64(seed),
             kills: 0,
@@ -114,7 +123,8 @@ impl Run {
     fn spawn(&mut self, worker: u8) -> Child {
         let history = self.sandbox.path("history");
         let (worker, seed) = (worker.to_string(), self.random.random::<u64>().to_string());
-        let arguments = [&self.sandbox.root, history.to_str().unwrap(), &self.url, &worker, &seed];
+        let arguments =
+            [&self.sandbox.root, history.to_str().unwrap(), &self.store, &worker, &seed];
         Child::spawn(&arguments, worker::work)
     }
 
@@ -185,6 +195,15 @@ fn assert_alive(worker: &mut Child) {
 }
 
 fn is_telling(tally: &Tally) -> bool {
-    let Tally { shared_values, stale_answers, overtaken_loads, damage_reports, .. } = *tally;
-    [shared_values, stale_answers, overtaken_loads, damage_reports].iter().all(|count| *count > 0)
+    let counts = [
+        tally.shared_values,
+        tally.stale_answers,
+        tally.batch_loads,
+        tally.failed_refreshes,
+        tally.revalidations,
+        tally.overtaken_loads,
+        tally.interrupted_sets,
+        tally.damage_reports,
+    ];
+    counts.iter().all(|count| *count > 0)
 }

@@ -1,42 +1,68 @@
 //! A process whose threads make random calls, and record them.
 //!
 //! The source of truth moves on with every event: a value's version is the tick at which its
-//! `set` or its loader began. So each version names the one call that made it.
+//! `set` or its loader began. So each version names the one call that made it. A loader that
+//! answers "not modified" gives its value a new version too, and records which one it repeats.
 
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use hostcache::{Answer, Cache, Directory, Expiry, FileStore, Options, RawBytes, Store};
+use hostcache::{
+    Answer, Cache, Directory, Entry, ErrorKind, Expiry, FileStore, LoadError, Options, RawBytes,
+    Store,
+};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::custom_parts::{self, PatientLocker, PausingStore};
 use crate::history::{Event, History, Kind, Tick};
 use crate::support::server::patient_client;
 use crate::support::{Parent, millis, private_directory, seconds};
 
-pub const THREADS: u8 = 2;
+const THREADS: u8 = 2;
+
+/// A thread's first actors stand for the keys of its call, and the rest for its refreshes.
+pub const ACTORS_PER_THREAD: u8 = 8;
+const BATCH_KEYS: usize = 4;
+
 pub const KEYS: u8 = 48;
 pub const STORE_KEYS: u8 = 8;
 pub const PATIENT_WAIT: Duration = seconds(30);
 pub const HASTY_WAIT: Duration = millis(3);
 
+const TTL: Duration = seconds(3600);
+
 /// Long enough for a whole write to fall within it. On Unix, stopped workers also see to that.
 const SLOW_LOAD: Duration = millis(if cfg!(windows) { 50 } else { 1 });
 
 /// Each kind's share of 1,000 calls.
-const MIX: [(Kind, usize); 10] = [
-    (Kind::Get, 560),
-    (Kind::Load, 290),
+const MIX: [(Kind, usize); 14] = [
+    (Kind::Get, 450),
+    (Kind::BatchGet, 30),
+    (Kind::Load, 200),
     (Kind::HastyLoad, 30),
-    (Kind::Set, 40),
-    (Kind::Remove, 25),
-    (Kind::Expire, 20),
+    (Kind::DetachedLoad, 130),
+    (Kind::BatchLoad, 25),
+    (Kind::Set, 35),
+    (Kind::SpoiledSet, 6),
+    (Kind::Remove, 20),
+    (Kind::Expire, 36),
     (Kind::RemoveTag, 4),
-    (Kind::Clear, 1),
+    (Kind::Clear, 4),
     (Kind::StoreGet, 25),
     (Kind::StoreSet, 5),
 ];
+
+thread_local! {
+    static WEIGHER_PANICS: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn worker_of(actor: u8) -> u8 {
+    actor / (THREADS * ACTORS_PER_THREAD)
+}
 
 /// A quarter of the keys have no tag.
 pub fn tag_of(key: u8) -> Option<u8> {
@@ -69,7 +95,8 @@ fn wall_millis() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
 }
 
-/// Takes the directory, the history, a server's URL or nothing, the worker's number and a seed.
+/// Takes the directory, the history, where the values are, the worker's number and a seed.
+/// The values are at a server's URL, in a custom store's folder, or if that is empty, in the directory.
 pub fn work(parent: &Parent) {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
@@ -78,31 +105,147 @@ pub fn work(parent: &Parent) {
     }));
     let directory = private_directory(parent.argument(0));
     let mut builder = Cache::with_codec("checked", RawBytes).directory(&directory);
-    if !parent.argument(2).is_empty() {
-        builder = builder.server(&patient_client(parent.argument(2)));
-    }
-    let builder = builder.capacity(u64::from(KEYS) * 3 / 4).ttl(seconds(3600));
-    let cache = builder.stale_if_error(seconds(3600)).wait(PATIENT_WAIT).build().unwrap();
+    builder = match parent.argument(2) {
+        "" => builder,
+        url if url.contains("://") => builder.server(&patient_client(url)),
+        folder => builder.store(PausingStore::new(folder)).locker(PatientLocker::new(&directory)),
+    };
+    let weigh = |_: &str, _: &Vec<u8>| if WEIGHER_PANICS.get() { panic_quietly() } else { 1 };
+    let builder = builder.max_weight(u64::from(KEYS) * 3 / 4, weigh);
+    // Every value is due for a refresh almost at once.
+    let builder = builder.ttl(TTL).refresh_ahead(TTL - millis(1)).stale_if_error(TTL);
+    let cache = builder.wait(PATIENT_WAIT).build().unwrap();
+    let history = Arc::new(History::open(parent.argument(1).as_ref()));
     let worker: u8 = parent.argument(3).parse().unwrap();
     let mut seeds = StdRng::seed_from_u64(parent.argument(4).parse().unwrap());
     for thread in 0..THREADS {
-        let mut actor = Actor {
-            id: worker * THREADS + thread,
-            history: History::open(parent.argument(1).as_ref()),
+        let first = (worker * THREADS + thread) * ACTORS_PER_THREAD;
+        let actor = |id| Arc::new(Actor { id, history: history.clone() });
+        let mut caller = Caller {
+            actors: (first..first + ACTORS_PER_THREAD).map(actor).collect(),
             cache: cache.clone(),
             store: FileStore::new(&directory, "bare").unwrap(),
             random: StdRng::seed_from_u64(seeds.random()),
         };
-        std::thread::spawn(move || actor.run());
+        std::thread::spawn(move || caller.run());
     }
     while let Some(line) = parent.hear() {
         parent.say(line);
     }
 }
 
+/// This skips the hook, which is for panics that nobody meant.
+fn panic_quietly() -> ! {
+    panic::resume_unwind(Box::new(()))
+}
+
 struct Actor {
     id: u8,
-    history: History,
+    history: Arc<History>,
+}
+
+impl Actor {
+    fn record(&self, kind: Kind, key: u8, number: u64) -> Tick {
+        self.history.record(Event { kind, actor: self.id, key, number })
+    }
+
+    fn begin(&self, kind: Kind, key: u8) -> Tick {
+        self.record(kind, key, wall_millis())
+    }
+
+    fn end(&self, key: u8, (kind, number): Ending) {
+        self.record(kind, key, number);
+    }
+}
+
+/// Keeps an actor for a refresh for as long as the cache has its loader.
+struct Refresh {
+    actor: Arc<Actor>,
+    key: u8,
+}
+
+impl Refresh {
+    fn actor(&self) -> &Actor {
+        &self.actor
+    }
+}
+
+impl Drop for Refresh {
+    fn drop(&mut self) {
+        self.actor.end(self.key, (Kind::Done, 0));
+    }
+}
+
+/// How one loader behaves.
+#[derive(Clone, Copy)]
+struct Loader {
+    /// `None` if it does not even yield.
+    delay: Option<Duration>,
+    fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Panic,
+    Error,
+    NotModified,
+    NewValue,
+}
+
+impl Loader {
+    fn draw(random: &mut StdRng) -> Self {
+        let delay = match random.random_range(0..16) {
+            0 => Some(SLOW_LOAD),
+            1..4 => Some(Duration::ZERO),
+            _ => None,
+        };
+        let fate = match random.random_range(0..32) {
+            0 => Fate::Panic,
+            1..4 => Fate::Error,
+            4..20 => Fate::NotModified,
+            _ => Fate::NewValue,
+        };
+        Self { delay, fate }
+    }
+
+    fn load(self, actor: &Actor, key: u8, entry: &mut Entry<Vec<u8>>) -> Loaded<Vec<u8>> {
+        let version = actor.begin(Kind::LoaderBegan, key);
+        let note = |kind, bytes: &[u8]| {
+            let (kind, previous) = answered(kind, key, bytes);
+            actor.record(kind, key, previous);
+        };
+        if let Some(bytes) = entry.previous() {
+            note(Kind::SawPrevious, bytes);
+        }
+        if self.fate == Fate::NotModified
+            && let Some(bytes) = entry.not_modified()
+        {
+            note(Kind::NotModified, &bytes);
+        }
+        self.finish(&[(actor, key)]).map(|()| value(key, version))
+    }
+
+    fn finish(self, loads: &[(&Actor, u8)]) -> Loaded<()> {
+        match self.delay {
+            Some(Duration::ZERO) => std::thread::yield_now(),
+            Some(delay) => std::thread::sleep(delay),
+            None => {}
+        }
+        let fails = matches!(self.fate, Fate::Panic | Fate::Error);
+        for (actor, key) in loads {
+            actor.record(if fails { Kind::LoaderFailed } else { Kind::LoaderEnded }, *key, 0);
+        }
+        match self.fate {
+            Fate::Panic => panic_quietly(),
+            Fate::Error => Err("the source is down"),
+            Fate::NotModified | Fate::NewValue => Ok(()),
+        }
+    }
+}
+
+/// One thread of a worker.
+struct Caller {
+    actors: Vec<Arc<Actor>>,
     cache: Cache<Vec<u8>>,
     store: FileStore,
     random: StdRng,
@@ -111,76 +254,171 @@ struct Actor {
 /// The event that ends a call, and its number.
 type Ending = (Kind, u64);
 
-impl Actor {
+type Loaded<T> = Result<T, &'static str>;
+
+impl Caller {
     fn run(&mut self) {
         let kinds: Vec<_> = MIX.iter().flat_map(|(kind, share)| vec![*kind; *share]).collect();
         loop {
             let kind = kinds[self.random.random_range(0..kinds.len())];
             let key = match kind {
                 Kind::StoreGet | Kind::StoreSet => self.random.random_range(0..STORE_KEYS),
-                // Half of the calls meet on a few keys.
-                _ if self.random.random() => self.random.random_range(0..4),
-                _ => self.random.random_range(0..KEYS),
+                _ => self.draw_key(),
             };
-            let (ending, number) = self.call(kind, key);
-            self.record(ending, key, number);
+            custom_parts::set_pace(kind);
+            if matches!(kind, Kind::BatchGet | Kind::BatchLoad) {
+                self.call_batch(kind, key);
+            } else {
+                let ending = self.call(kind, key);
+                self.actors[0].end(key, ending);
+            }
         }
     }
 
-    fn record(&self, kind: Kind, key: u8, number: u64) -> Tick {
-        self.history.record(Event { kind, actor: self.id, key, number })
+    /// Half of the calls meet on a few keys.
+    fn draw_key(&mut self) -> u8 {
+        let keys = if self.random.random() { 4 } else { KEYS };
+        self.random.random_range(0..keys)
     }
 
     fn call(&mut self, kind: Kind, key: u8) -> Ending {
-        let (name, tag) = (key.to_string(), format!("tag {}", key % 4));
-        let options = || tag_of(key).map_or(Options::new(), |_| Options::new().tag(&tag));
-        let written =
-            |result: hostcache::Result<()>| (result.map_or(Kind::Failed, |()| Kind::Done), 0);
-        let read = |result: hostcache::Result<Option<Vec<u8>>>| match result {
-            Ok(Some(bytes)) => answered(Kind::Fresh, key, &bytes),
-            Ok(None) => (Kind::Missed, 0),
-            Err(_) => (Kind::Failed, 0),
-        };
-        let tick = self.record(kind, key, wall_millis());
+        let (name, options) = (key.to_string(), options_of(key));
+        let tick = self.actors[0].begin(kind, key);
         match kind {
-            Kind::Get => read(self.cache.get(&name)),
-            Kind::Load => self.load(key, options()),
-            Kind::HastyLoad => self.load(key, options().wait(HASTY_WAIT)),
-            Kind::Set => written(self.cache.with(options()).set(&name, value(key, tick))),
+            Kind::Get => read(key, self.cache.get(&name)),
+            Kind::Load => self.load(key, options),
+            Kind::HastyLoad => self.load(key, options.wait(HASTY_WAIT)),
+            Kind::DetachedLoad => self.load_detached(key, options),
+            Kind::Set => written(self.cache.with(options).set(&name, value(key, tick))),
+            Kind::SpoiledSet => self.spoil_set(key, value(key, tick), options),
             Kind::Remove => written(self.cache.remove(&name)),
             Kind::Expire => written(self.cache.expire(&name)),
-            Kind::RemoveTag => written(self.cache.remove_by_tag(&tag)),
+            Kind::RemoveTag => written(self.cache.remove_by_tag(&tag_name(key))),
             Kind::Clear => written(self.cache.clear()),
-            Kind::StoreGet => read(self.store.get(&name)),
+            Kind::StoreGet => read(key, self.store.get(&name)),
             Kind::StoreSet => written(self.store.set(&name, &value(key, tick), Expiry::never())),
-            _ => unreachable!("{kind:?} is not a call"),
+            _ => unreachable!("{kind:?} is not a call on one key"),
         }
     }
 
     /// Uses `fetch`, the form of `get_or_load` that says whether its answer is stale.
     fn load(&mut self, key: u8, options: Options) -> Ending {
-        let (pace, fate) = (self.random.random_range(0..16), self.random.random_range(0..32));
-        let loader = |_: &mut hostcache::Entry<Vec<u8>>| {
-            let version = self.record(Kind::LoaderBegan, key, wall_millis());
-            match pace {
-                0 => std::thread::sleep(SLOW_LOAD),
-                1..4 => std::thread::yield_now(),
-                _ => {}
-            }
-            self.record(Kind::LoaderEnded, key, 0);
-            match fate {
-                // This skips the hook, which is for panics that nobody meant.
-                0 => panic::resume_unwind(Box::new(())),
-                1..4 => Err("the source is down"),
-                _ => Ok(value(key, version)),
+        let (loader, cache) = (Loader::draw(&mut self.random), self.cache.with(options));
+        fetched(key, || cache.fetch(&key.to_string(), |it| loader.load(&self.actors[0], key, it)))
+    }
+
+    fn load_detached(&mut self, key: u8, options: Options) -> Ending {
+        let is_idle = |actor: &&Arc<Actor>| Arc::strong_count(actor) == 1;
+        let Some(actor) = self.actors[BATCH_KEYS..].iter().find(is_idle).cloned() else {
+            return self.load(key, options);
+        };
+        actor.begin(Kind::Refresh, key);
+        let refresh = Refresh { actor, key };
+        let (caller, thread) = (self.actors[0].clone(), std::thread::current().id());
+        let loader = Loader::draw(&mut self.random);
+        // A refresh that fails rewrites a fresh record, which is only a risk if it takes a while.
+        let slow_failure = Loader { delay: Some(SLOW_LOAD + millis(2)), fate: Fate::Error };
+        let refresher = if self.random.random_ratio(1, 3) { slow_failure } else { loader };
+        let load = move |entry: &mut Entry<Vec<u8>>| {
+            // With no time-outs, only a refresh leaves the caller's thread.
+            if std::thread::current().id() == thread {
+                loader.load(&caller, key, entry)
+            } else {
+                refresher.load(refresh.actor(), key, entry)
             }
         };
-        let fetch = || self.cache.with(options).fetch(&key.to_string(), loader);
-        match panic::catch_unwind(AssertUnwindSafe(fetch)) {
-            Ok(Ok(Answer::Fresh(bytes))) => answered(Kind::Fresh, key, &bytes),
-            Ok(Ok(stale)) => answered(Kind::Stale, key, &stale.into_value()),
-            _ => (Kind::Failed, 0),
+        fetched(key, || self.cache.with(options).fetch_detached(&key.to_string(), load))
+    }
+
+    fn spoil_set(&mut self, key: u8, value: Vec<u8>, mut options: Options) -> Ending {
+        if self.random.random() {
+            WEIGHER_PANICS.set(true);
+        } else {
+            options = options.tag("too long ".repeat(30));
         }
+        let set = || self.cache.with(options).set(&key.to_string(), value);
+        let outcome = panic::catch_unwind(AssertUnwindSafe(set));
+        WEIGHER_PANICS.set(false);
+        match outcome {
+            Ok(Err(error)) if error.kind() == ErrorKind::InvalidInput => (Kind::Interrupted, 0),
+            Ok(result) => written(result),
+            Err(_) => (Kind::Interrupted, 0),
+        }
+    }
+
+    /// Records a batch as one call for each key. Its keys share their options, and so their tag.
+    fn call_batch(&mut self, kind: Kind, first: u8) {
+        let mut keys = vec![first];
+        for _ in 1..BATCH_KEYS {
+            let key = self.draw_key() / 4 * 4 + first % 4;
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        let (loader, left_out) = (Loader::draw(&mut self.random), self.draw_key());
+        let names: Vec<_> = keys.iter().map(u8::to_string).collect();
+        let calls: Vec<_> = self.actors.iter().map(|actor| &**actor).zip(keys).collect();
+        for (actor, key) in &calls {
+            actor.begin(kind, *key);
+        }
+        let mut has_loaded = false;
+        let load = |missing: &[&str]| {
+            has_loaded = true;
+            let is_missing = |(_, key): &(&Actor, u8)| missing.contains(&&*key.to_string());
+            let loads: Vec<_> = calls.iter().copied().filter(is_missing).collect();
+            let mut found = Vec::new();
+            for (actor, key) in &loads {
+                let version = actor.begin(Kind::LoaderBegan, *key);
+                if *key != left_out {
+                    found.push((key.to_string(), value(*key, version)));
+                }
+            }
+            loader.finish(&loads).map(|()| found)
+        };
+        // A batch does not say which answers are stale, so it is allowed none.
+        let cache = self.cache.with(options_of(first).stale_if_error(Duration::ZERO));
+        let batch = || match kind {
+            Kind::BatchGet => cache.get_many(&names).ok(),
+            _ => cache.get_or_load_many(&names, load).ok(),
+        };
+        let values = panic::catch_unwind(AssertUnwindSafe(batch)).ok().flatten();
+        for (place, (actor, key)) in calls.into_iter().enumerate() {
+            let ending = match &values {
+                Some(values) => read(key, Ok(values[place].clone())),
+                // A loader's failure also costs the keys that it was not asked for.
+                None if has_loaded => (Kind::Missed, 0),
+                None => (Kind::Failed, 0),
+            };
+            actor.end(key, ending);
+        }
+    }
+}
+
+fn tag_name(key: u8) -> String {
+    format!("tag {}", key % 4)
+}
+
+fn options_of(key: u8) -> Options {
+    tag_of(key).map_or(Options::new(), |_| Options::new().tag(tag_name(key)))
+}
+
+fn written(result: hostcache::Result<()>) -> Ending {
+    (result.map_or(Kind::Failed, |()| Kind::Done), 0)
+}
+
+fn read(key: u8, result: hostcache::Result<Option<Vec<u8>>>) -> Ending {
+    match result {
+        Ok(Some(bytes)) => answered(Kind::Fresh, key, &bytes),
+        Ok(None) => (Kind::Missed, 0),
+        Err(_) => (Kind::Failed, 0),
+    }
+}
+
+fn fetched<E>(key: u8, fetch: impl FnOnce() -> Result<Answer<Vec<u8>>, LoadError<E>>) -> Ending {
+    match panic::catch_unwind(AssertUnwindSafe(fetch)) {
+        Ok(Ok(Answer::Fresh(bytes))) => answered(Kind::Fresh, key, &bytes),
+        Ok(Ok(stale)) => answered(Kind::Stale, key, &stale.into_value()),
+        _ => (Kind::Failed, 0),
     }
 }
 
