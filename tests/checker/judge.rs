@@ -1,6 +1,6 @@
 //! Checks promises 1 to 4 on the history as it comes, and forgets what can no longer matter.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::history::{Event, Kind, Tick};
@@ -166,12 +166,24 @@ impl Judge {
         }
         self.recent.push_back((tick, event));
         if let Err(broken) = self.check(tick, event) {
-            let bears_on_key = |(_, other): &&(Tick, Event)| {
-                other.key == event.key || matches!(other.kind, Kind::RemoveTag | Kind::Clear)
-            };
-            let lead_up: Vec<_> = self.recent.iter().rev().filter(bears_on_key).take(60).collect();
-            lead_up.iter().rev().for_each(|(tick, event)| eprintln!("{tick}: {event:?}"));
+            self.print_lead_up(event.key);
             panic!("{broken}, at tick {tick}: {event:?}");
+        }
+    }
+
+    /// Prints the latest events of the key, and both ends of the writes that cover many keys.
+    fn print_lead_up(&self, key: u8) {
+        let mut wide_writers = BTreeSet::new();
+        let bears_on_key = |(_, event): &&(Tick, Event)| match event.kind {
+            Kind::RemoveTag | Kind::Clear => {
+                wide_writers.insert(event.actor);
+                true
+            }
+            _ => wide_writers.remove(&event.actor) || event.key == key,
+        };
+        let lead_up: Vec<_> = self.recent.iter().filter(bears_on_key).collect();
+        for (tick, event) in &lead_up[lead_up.len().saturating_sub(100)..] {
+            eprintln!("{tick}: {event:?}");
         }
     }
 
