@@ -11,26 +11,24 @@ use crate::support::{PATIENCE, millis};
 
 const LONGEST_PAUSE_MICROS: u64 = 3000;
 
-/// Reads and loads take many steps, so they pause before few of them.
-const STEPS_PER_PAUSE: u32 = 32;
-
 thread_local! {
-    static THREADS_STEPS_PER_PAUSE: Cell<u32> = const { Cell::new(STEPS_PER_PAUSE) };
+    /// Only the cache's own threads keep this first pace. They refresh, which holds up few callers.
+    static READS_PER_PAUSE: Cell<u32> = const { Cell::new(5) };
 }
 
 /// Sets how often this thread pauses, to suit the call that it is about to make.
 pub fn set_pace(call: Kind) {
-    let has_separate_steps = matches!(call, Kind::Expire | Kind::RemoveTag);
-    THREADS_STEPS_PER_PAUSE.set(if has_separate_steps { 2 } else { STEPS_PER_PAUSE });
+    let is_write_in_steps = matches!(call, Kind::Expire | Kind::RemoveTag);
+    READS_PER_PAUSE.set(if is_write_in_steps { 2 } else { 64 });
 }
 
 fn pause_at_random() {
-    if rand::random_ratio(1, THREADS_STEPS_PER_PAUSE.get()) {
+    if rand::random_ratio(1, READS_PER_PAUSE.get()) {
         std::thread::sleep(Duration::from_micros(rand::random_range(0..LONGEST_PAUSE_MICROS)));
     }
 }
 
-/// Pauses before some of the cache's steps, so that others' calls fall between them.
+/// Pauses before some reads, so that others' calls fall between the cache's steps.
 pub struct PausingStore(FolderStore);
 
 impl PausingStore {

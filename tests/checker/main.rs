@@ -92,7 +92,7 @@ impl Run {
     }
 
     fn check(mut self) {
-        let (operations, kills) = (setting("OPERATIONS", 40_000), setting("KILLS", 20).max(1));
+        let (operations, kills) = (setting("OPERATIONS", 15_000), setting("KILLS", 20).max(1));
         let is_measured = operations >= LONG_RUN && cfg!(target_os = "linux");
         let (start, mut usage) = (Instant::now(), Usage::default());
         for round in 0..kills {

@@ -40,7 +40,7 @@ const SLOW_LOAD: Duration = millis(if cfg!(windows) { 50 } else { 1 });
 
 /// Each kind's share of 1,000 calls.
 const MIX: [(Kind, usize); 14] = [
-    (Kind::Get, 450),
+    (Kind::Get, 446),
     (Kind::BatchGet, 30),
     (Kind::Load, 200),
     (Kind::HastyLoad, 30),
@@ -51,7 +51,7 @@ const MIX: [(Kind, usize); 14] = [
     (Kind::Remove, 20),
     (Kind::Expire, 36),
     (Kind::RemoveTag, 4),
-    (Kind::Clear, 4),
+    (Kind::Clear, 8),
     (Kind::StoreGet, 25),
     (Kind::StoreSet, 5),
 ];
@@ -202,7 +202,7 @@ impl Loader {
         let fate = match random.random_range(0..32) {
             0 => Fate::Panic,
             1..4 => Fate::Error,
-            4..20 => Fate::NotModified,
+            4..26 => Fate::NotModified,
             _ => Fate::NewValue,
         };
         Self { delay, fate }
