@@ -9,26 +9,43 @@ use crate::history::Kind;
 use crate::support::folder_store::FolderStore;
 use crate::support::{PATIENCE, millis};
 
-const LONGEST_PAUSE_MICROS: u64 = 3000;
+const SHORT_PAUSE: Duration = millis(3);
+
+/// Leaves time for a refresh to start and read the store.
+pub const LONG_PAUSE: Duration = millis(15);
+
+/// Where a thread pauses. A pause under a key's lock only slows the run, so few fall there.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    /// Before one read in this many.
+    Reads(u32),
+    NextRead,
+    Removals,
+}
+
+const CALLERS_PACE: Pace = Pace::Reads(64);
 
 thread_local! {
-    /// Only the cache's own threads keep this first pace. They refresh, which holds up few callers.
-    static READS_PER_PAUSE: Cell<u32> = const { Cell::new(5) };
+    /// Only the cache's own threads, which refresh, keep this first pace.
+    static PACE: Cell<Pace> = const { Cell::new(Pace::Reads(8)) };
 }
 
-/// Sets how often this thread pauses, to suit the call that it is about to make.
+/// Sets where this thread pauses, to suit the call that it is about to make.
 pub fn set_pace(call: Kind) {
-    let is_write_in_steps = matches!(call, Kind::Expire | Kind::RemoveTag);
-    READS_PER_PAUSE.set(if is_write_in_steps { 2 } else { 64 });
+    PACE.set(match call {
+        // Between revoking the lease and rewriting the record.
+        Kind::Expire => Pace::NextRead,
+        // Between logging the removal and deleting the tag's marker.
+        Kind::RemoveTag => Pace::Removals,
+        _ => CALLERS_PACE,
+    });
 }
 
-fn pause_at_random() {
-    if rand::random_ratio(1, READS_PER_PAUSE.get()) {
-        std::thread::sleep(Duration::from_micros(rand::random_range(0..LONGEST_PAUSE_MICROS)));
-    }
+fn pause_up_to(limit: Duration) {
+    std::thread::sleep(limit.mul_f64(rand::random()));
 }
 
-/// Pauses before some reads, so that others' calls fall between the cache's steps.
+/// Pauses at random, so that others' calls fall between the cache's steps.
 pub struct PausingStore(FolderStore);
 
 impl PausingStore {
@@ -39,7 +56,14 @@ impl PausingStore {
 
 impl Store for PausingStore {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        pause_at_random();
+        match PACE.get() {
+            Pace::Reads(count) if rand::random_ratio(1, count) => pause_up_to(SHORT_PAUSE),
+            Pace::NextRead => {
+                PACE.set(CALLERS_PACE);
+                pause_up_to(LONG_PAUSE);
+            }
+            _ => {}
+        }
         self.0.get(key)
     }
 
@@ -48,6 +72,9 @@ impl Store for PausingStore {
     }
 
     fn remove(&self, key: &str) -> Result<()> {
+        if PACE.get() == Pace::Removals {
+            pause_up_to(LONG_PAUSE);
+        }
         self.0.remove(key)
     }
 }

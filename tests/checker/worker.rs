@@ -17,7 +17,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::custom_parts::{self, PatientLocker, PausingStore};
+use crate::custom_parts::{self, LONG_PAUSE, PatientLocker, PausingStore};
 use crate::history::{Event, History, Kind, Tick};
 use crate::support::server::patient_client;
 use crate::support::{Parent, millis, private_directory, seconds};
@@ -40,7 +40,7 @@ const SLOW_LOAD: Duration = millis(if cfg!(windows) { 50 } else { 1 });
 
 /// Each kind's share of 1,000 calls.
 const MIX: [(Kind, usize); 14] = [
-    (Kind::Get, 446),
+    (Kind::Get, 442),
     (Kind::BatchGet, 30),
     (Kind::Load, 200),
     (Kind::HastyLoad, 30),
@@ -50,7 +50,7 @@ const MIX: [(Kind, usize); 14] = [
     (Kind::SpoiledSet, 6),
     (Kind::Remove, 20),
     (Kind::Expire, 36),
-    (Kind::RemoveTag, 4),
+    (Kind::RemoveTag, 8),
     (Kind::Clear, 8),
     (Kind::StoreGet, 25),
     (Kind::StoreSet, 5),
@@ -317,7 +317,7 @@ impl Caller {
         let (caller, thread) = (self.actors[0].clone(), std::thread::current().id());
         let loader = Loader::draw(&mut self.random);
         // A refresh that fails rewrites a fresh record, which is only a risk if it takes a while.
-        let slow_failure = Loader { delay: Some(SLOW_LOAD + millis(2)), fate: Fate::Error };
+        let slow_failure = Loader { delay: Some(LONG_PAUSE / 2), fate: Fate::Error };
         let refresher = if self.random.random_ratio(1, 3) { slow_failure } else { loader };
         let load = move |entry: &mut Entry<Vec<u8>>| {
             // With no time-outs, only a refresh leaves the caller's thread.
