@@ -107,6 +107,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Deletes a record, and revokes an entry's lease.
     fn delete(&self, address: Address<'_>) -> Result<()>;
 
+    /// Deletes several entries. A server is sent all of them at once.
+    fn delete_entries(&self, keys: &[&str]) -> Result<()> {
+        keys.iter().try_for_each(|key| self.delete(Address::Entry(key)))
+    }
+
     /// Stores a record if the one that it names is still there. Leases are left alone.
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool>;
 

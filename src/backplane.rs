@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::process::{Origin, lock};
-use crate::{Action, Message, Result, Target, sys};
+use crate::{Action, Error, Message, Result, sys};
 
 /// How many notifications a subscription queues before it reports a gap instead.
 const QUEUE_CAPACITY: usize = 8192;
@@ -182,7 +182,13 @@ pub(crate) trait Listener: Send + Sync {
     fn notify(&self, notification: Notification);
 
     /// Comes before a message whose sender has not changed the store.
-    fn outdate_stored(&self, target: Target<'_>);
+    fn outdate_stored(&self, message: &Message);
+
+    /// Comes after such a message. It alone may block, to let the store catch up with a burst.
+    fn keep_pace(&self);
+
+    /// An attempt to restore the link has failed.
+    fn link_failed(&self, error: &Error);
 
     /// Stands in for the gap that each change of the link is.
     fn link_changed(&self, link: Link);
@@ -217,12 +223,27 @@ impl Notifier {
 
     /// Delivers a message from a program that does not share this crate's stored values.
     pub(crate) fn send_foreign(&self, message: Message) {
+        let no_fork = sys::hold_off_forks();
+
+        let listener = self.listener();
+        listener.iter().for_each(|listener| listener.outdate_stored(&message));
+        self.send(Notification::Message(message));
+        drop(no_fork);
+        listener.iter().for_each(|listener| listener.keep_pace());
+    }
+
+    /// Lets a cache count an attempt to end an interruption that failed.
+    pub(crate) fn report(&self, error: &Error) {
         let _no_fork = sys::hold_off_forks();
 
-        if let Sink::Listener(listener) = &*lock(&self.0) {
-            listener.outdate_stored(message.target());
+        self.listener().iter().for_each(|listener| listener.link_failed(error));
+    }
+
+    fn listener(&self) -> Option<Arc<dyn Listener>> {
+        match &*lock(&self.0) {
+            Sink::Listener(listener) => Some(listener.clone()),
+            Sink::Queue(_) => None,
         }
-        self.send(Notification::Message(message));
     }
 
     /// Says that nothing can be heard until [`resume`](Self::resume). The subscriber gets a gap,

@@ -89,3 +89,7 @@ struct Deployment;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/containers.md")]
 struct Containers;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/fusioncache.md")]
+struct FusionCache;

@@ -160,6 +160,14 @@ impl Message {
         out
     }
 
+    /// `None` if its key does not start with `prefix`.
+    pub(crate) fn without_prefix(mut self, prefix: &str) -> Option<Self> {
+        self.key.starts_with(prefix).then(|| {
+            self.key.drain(..prefix.len());
+            self
+        })
+    }
+
     /// What happened.
     pub fn action(&self) -> Action {
         self.action

@@ -53,12 +53,18 @@ pub(super) enum Debt {
     Announcement,
     /// From the store, of something that all have heard of.
     Removal,
+    /// Likewise, but the value stays as a fallback.
+    Expiry,
     Both,
 }
 
 impl Debt {
     fn and(self, other: Self) -> Self {
-        if self == other { self } else { Self::Both }
+        match (self, other) {
+            _ if self == other => self,
+            (Self::Removal | Self::Expiry, Self::Removal | Self::Expiry) => Self::Removal,
+            _ => Self::Both,
+        }
     }
 }
 

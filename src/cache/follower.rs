@@ -1,8 +1,10 @@
 //! Applies other processes' writes, on the backplane's thread.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use super::backlog::{Backlog, Debt};
+use super::backlog::{Backlog, Debt, Subject};
 use super::breaker::Breaker;
 use super::engine::{Announcer, Engine, Levels, Value};
 use super::local::{Isolation, Local};
@@ -10,7 +12,13 @@ use super::replay::work_off;
 use crate::backend::Backend;
 use crate::backplane::{Link, Listener};
 use crate::versions::Counter;
-use crate::{Action, Notification, Target};
+use crate::wait::Deadline;
+use crate::{Action, Error, Message, Notification, Target};
+
+/// After this many foreign messages, the next wait on the server until the backlog is worked off.
+/// A burst would otherwise overflow the backlog, which clears the cache.
+const MESSAGES_PER_PAUSE: usize = 2048;
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 impl<V: Value> Engine<V> {
     /// Makes the backplane's messages apply to this cache, if it depends on them.
@@ -21,8 +29,29 @@ impl<V: Value> Engine<V> {
             own_locks: (self.levels == Levels::MemoryOnly).then(|| self.store.backend.clone()),
             breakers: [self.store.breaker.clone(), breaker.clone()],
             backlog: self.store.backlog.clone(),
+            foreign_messages: AtomicUsize::new(0),
             engine: self.this.clone(),
         }));
+    }
+
+    /// Removes in one batch the keys among `debts` that foreign messages named. After a failure
+    /// they are still owed.
+    pub(super) fn remove_outdated(&self, debts: &[(Subject, Debt)]) {
+        let (backlog, began) = (&self.store.backlog, self.store.backlog.now());
+        let owed = debts.iter().filter_map(|(subject, _)| match (subject, backlog.owed(subject)) {
+            (Subject::Key(key), Some(Debt::Removal)) => Some(&**key),
+            _ => None,
+        });
+        let keys: Vec<_> = owed.collect();
+        if keys.is_empty() || self.store.delete_entries(&keys).is_err() {
+            return;
+        }
+        for key in keys {
+            self.local.versions.bump(Counter::of_key(key));
+            self.local.evict(key);
+            backlog.settle(Target::Key(key), Debt::Removal, began);
+            self.observer().note(EventKind::InvalidationReplayed, key);
+        }
     }
 }
 
@@ -33,6 +62,7 @@ struct Follower<V> {
     /// A link that comes back is reason to try these at once.
     breakers: [Arc<Breaker>; 2],
     backlog: Arc<Backlog>,
+    foreign_messages: AtomicUsize,
     /// Never upgraded on the backplane's thread, which must not be the one to drop the cache.
     engine: Weak<Engine<V>>,
 }
@@ -56,11 +86,25 @@ impl<V: Value> Listener for Follower<V> {
         }
     }
 
-    fn outdate_stored(&self, target: Target<'_>) {
+    fn outdate_stored(&self, message: &Message) {
         if self.own_locks.is_none() {
-            self.backlog.add(target, Debt::Removal);
+            let is_expiry = message.action() == Action::Expire;
+            self.backlog
+                .add(message.target(), if is_expiry { Debt::Expiry } else { Debt::Removal });
             work_off(&self.backlog, &self.engine);
         }
+    }
+
+    fn keep_pace(&self) {
+        let count = self.foreign_messages.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        let [store, _] = &self.breakers;
+        if count.is_multiple_of(MESSAGES_PER_PAUSE) && !store.is_open() {
+            self.backlog.await_empty(Deadline::after(LONGEST_PAUSE));
+        }
+    }
+
+    fn link_failed(&self, error: &Error) {
+        self.local.observer.record(EventKind::BackplaneError, None, Some(error));
     }
 
     fn link_changed(&self, link: Link) {

@@ -34,6 +34,10 @@ impl Backend for Guarded {
         self.breaker.call(|| self.backend.delete(address))
     }
 
+    fn delete_entries(&self, keys: &[&str]) -> Result<()> {
+        self.breaker.call(|| self.backend.delete_entries(keys))
+    }
+
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
         self.breaker.call(|| self.backend.swap(address, put))
     }

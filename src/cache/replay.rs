@@ -41,7 +41,8 @@ impl<V: Value> Engine<V> {
         let debts = self.store.backlog.collect();
         // Even a failed removal drops copies, so it is tried only if the store answers.
         let probe = || self.store.read(&[Address::Removals]);
-        for (subject, debt) in &debts {
+        self.remove_outdated(&debts);
+        for (subject, debt) in debts.iter().filter(|it| self.store.backlog.owed(&it.0).is_some()) {
             let (target, began) = (subject.target(), self.store.backlog.now());
             let is_ready = if *debt == Debt::Announcement { Ok(()) } else { probe().map(drop) };
             // A later write may have paid it meanwhile, whose value the removal would destroy.
@@ -49,6 +50,7 @@ impl<V: Value> Engine<V> {
             let paid = is_ready.and_then(|()| match debt {
                 Debt::Both => self.apply(target, Action::Remove),
                 Debt::Removal => self.change(target, Action::Remove),
+                Debt::Expiry => self.change(target, Action::Expire),
                 Debt::Announcement => self.announce(target, Action::Remove),
             });
             match paid {

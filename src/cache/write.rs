@@ -113,7 +113,9 @@ impl<V: Value> Engine<V> {
         let address = Address::Entry(key);
         self.store.revoke(key)?;
         for _ in 0..MAX_SWAPS {
-            let bytes = match self.store.read(&[address])?.pop() {
+            // Past the backlog, which hides the very record whose expiry it owes.
+            let bytes = match self.store.breaker.call(|| self.store.backend.read(&[address]))?.pop()
+            {
                 Some(Ok(Some(bytes))) => bytes,
                 Some(Err(_)) => break,
                 _ => return Ok(()),

@@ -45,6 +45,12 @@ impl RespBackplaneBuilder {
         Self(Channel { heartbeat, ..self.0 })
     }
 
+    /// FusionCache's `CacheKeyPrefix`. It goes before each key and tag marker that is sent, and
+    /// comes off those that arrive. A message without it is ignored. Default: none.
+    pub fn key_prefix(self, prefix: &str) -> Self {
+        Self(Channel { key_prefix: prefix.to_owned(), ..self.0 })
+    }
+
     /// Makes the backplane. It sends nothing.
     ///
     /// # Errors
@@ -72,6 +78,7 @@ impl RespBackplane {
         RespBackplaneBuilder(Channel {
             client,
             name,
+            key_prefix: String::new(),
             heartbeat: Duration::from_secs(2),
             source: SourceId::default(),
         })
@@ -89,8 +96,8 @@ impl RespBackplane {
 
 impl Backplane for RespBackplane {
     fn publish(&self, action: Action, key: &str) -> Result<()> {
-        let Channel { client, name, source, .. } = &*self.channel;
-        let message = Message::new(&source.get(), action, key)?.encode();
+        let Channel { client, name, key_prefix, source, .. } = &*self.channel;
+        let message = Message::new(&source.get(), action, &[key_prefix, key].concat())?.encode();
         let publish = Command::new("PUBLISH").arg(name).arg(&message);
         match publish.accepted(client.as_executor().run(&publish)?)? {
             Reply::Integer(_) => Ok(()),

@@ -17,6 +17,7 @@ const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Durat
 pub(super) struct Channel {
     pub(super) client: Client,
     pub(super) name: String,
+    pub(super) key_prefix: String,
     pub(super) heartbeat: Duration,
     pub(super) source: SourceId,
 }
@@ -118,7 +119,10 @@ impl Listener {
             connection = self
                 .channel
                 .connect()
-                .inspect_err(|error| log::debug!("cannot subscribe again: {error}"))
+                .inspect_err(|error| {
+                    log::debug!("cannot subscribe again: {error}");
+                    self.notifier.report(error);
+                })
                 .ok();
             if connection.is_some() {
                 self.notifier.resume();
@@ -172,12 +176,13 @@ impl Listener {
         if kind != b"message" {
             return;
         }
-        match Message::decode(payload) {
-            Ok(message) if message.source_id() == *self.channel.source.get() => {}
-            Ok(message) if SourceId::is_ours(message.source_id()) => {
+        match Message::decode(payload).map(|it| it.without_prefix(&self.channel.key_prefix)) {
+            Ok(None) => {}
+            Ok(Some(message)) if message.source_id() == *self.channel.source.get() => {}
+            Ok(Some(message)) if SourceId::is_ours(message.source_id()) => {
                 self.notifier.send(Notification::Message(message))
             }
-            Ok(message) => self.notifier.send_foreign(message),
+            Ok(Some(message)) => self.notifier.send_foreign(message),
             Err(error) => log::warn!("skipping a message on {:?}: {error}", self.channel.name),
         }
     }

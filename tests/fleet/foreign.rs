@@ -123,3 +123,55 @@ fn our_own_kind_of_message_leaves_the_stored_value() {
     backplane.publish(Action::Set, "key").unwrap();
     eventually("the stored value is read", || read(&cache, "key") == "new");
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn their_expiry_keeps_our_fallback() {
+    let server = Server::start();
+    let cache = open_beside_them(&server).with(Options::new().stale_if_error(PATIENCE * 10));
+    set(&cache, "key", "old");
+    publish(&server, &their_message(1, EXPIRE, "key"));
+    eventually("the message applies", || read(&cache, "key") == "miss");
+    assert!(cache.wait_for_background(PATIENCE));
+    assert_eq!(read(&open(&server.client()), "key"), "miss");
+    assert_eq!(cache.get_or_load("key", || Err(std::io::Error::other("down"))).unwrap(), "old");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_burst_of_their_messages_spares_the_entries_that_it_does_not_name() {
+    let server = Server::start();
+    let cache = open_beside_them(&server);
+    ["0", "15000", "29999", "kept"].iter().for_each(|key| set(&cache, key, "old"));
+    let messages: Vec<_> = (0..30_000).map(|key| their_message(1, SET, &key.to_string())).collect();
+    let publish = |message| Command::new("PUBLISH").arg(THEIR_CHANNEL).arg(message);
+    server.client().execute(&messages.iter().map(publish).collect::<Vec<_>>()).unwrap();
+    eventually("the last message applies", || read(&cache, "29999") == "miss");
+    assert!(cache.wait_for_background(PATIENCE));
+    let newcomer = open(&server.client());
+    let found = ["0", "15000", "29999", "kept"].map(|key| read(&newcomer, key));
+    assert_eq!(found, ["miss", "miss", "miss", "old"]);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_key_prefix_goes_before_keys_and_markers_both_ways() {
+    let server = Server::start();
+    let builder = || RespBackplane::builder(&server.client(), THEIR_CHANNEL);
+    let prefixed = builder().key_prefix("Shop:").build().unwrap();
+    let cache = Cache::builder(NAME).server(&server.client()).backplane(prefixed).build().unwrap();
+    let wire = builder().build().unwrap().subscribe().unwrap();
+    cache.remove("key").unwrap();
+    cache.remove_by_tag("red").unwrap();
+    cache.clear().unwrap();
+    assert_eq!([(); 3].map(|()| next(&wire)), ["Shop:key", "Shop:__fc:t:red", "Shop:__fc:t:!"]);
+    for (key, other) in [("key", "kept"), ("__fc:t:red", "kept"), ("__fc:t:*", "miss")] {
+        set(&tagged(&cache, "red"), "key", "old");
+        set(&cache, "other", "kept");
+        publish(&server, &their_message(1, SET, "other"));
+        publish(&server, &their_message(1, SET, &format!("Shop:{key}")));
+        eventually(key, || read(&cache, "key") == "miss");
+        assert!(cache.wait_for_background(PATIENCE));
+        assert_eq!(read(&cache, "other"), other);
+    }
+}
