@@ -54,7 +54,8 @@ pub fn resp(bytes: &[u8]) -> Verdict {
 
     let arguments = [front, back];
     let mut command = Vec::new();
-    codec::encode(arguments.into_iter(), &mut command);
+    let halves = arguments.map(|bytes| bytes.split_at(bytes.len() / 2).into());
+    codec::encode(halves.into_iter(), &mut command).unwrap();
     let echo = Reply::Array(arguments.map(|bytes| Reply::Bulk(bytes.to_vec())).into());
     assert_eq!(read_replies([&*command]), (vec![echo], None));
 

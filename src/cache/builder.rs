@@ -264,7 +264,8 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
     ///
     /// # Errors
     /// Fails if a setting is invalid or conflicts with another, if the directory or backplane
-    /// cannot be used, or if the directory records another store for this cache.
+    /// cannot be used, if the server refuses scripts, or if the directory records another store
+    /// for this cache.
     pub fn build(self) -> Result<Cache<V>> {
         let name = self.name.clone();
         self.check()
@@ -345,6 +346,12 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             this: this.clone(),
         });
         engine.follow_backplane();
+        // A server that did not take the subscription is not made to cost a second time-out.
+        if let Some(SecondLevel::Server(client)) = self.second_levels.first()
+            && !engine.local.is_isolated()
+        {
+            RespStore::require_scripts(client, &self.name)?;
+        }
         Ok(Cache { engine, options: Arc::new(self.options) })
     }
 

@@ -1,6 +1,6 @@
 //! RESP2, with no I/O.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -35,21 +35,28 @@ impl Reply {
         if let Self::Array(items) = self { Some(items) } else { None }
     }
 
+    /// Whether this is a primary's answer to `ROLE`.
+    pub(super) fn is_primary_role(&self) -> bool {
+        matches!(self.items(), Some([Self::Bulk(role), ..]) if role == b"master")
+    }
+
     /// Whether a command with several keys was refused because their slot is moving.
     pub(super) fn is_try_again(&self) -> bool {
         matches!(self, Self::Error(text) if text.starts_with("TRYAGAIN"))
     }
 }
 
-/// Appends a command to `out`.
-pub(crate) fn encode<'a>(arguments: impl ExactSizeIterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
-    // Writing to a `Vec` cannot fail.
-    write!(out, "*{}\r\n", arguments.len()).ok();
-    for argument in arguments {
-        write!(out, "${}\r\n", argument.len()).ok();
-        out.extend_from_slice(argument);
-        out.extend_from_slice(b"\r\n");
+/// Writes a command, each of whose arguments comes in two parts.
+pub(crate) fn encode<'a>(
+    arguments: impl ExactSizeIterator<Item = [&'a [u8]; 2]>,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    write!(out, "*{}\r\n", arguments.len())?;
+    for [head, tail] in arguments {
+        write!(out, "${}\r\n", head.len() + tail.len())?;
+        [head, tail, b"\r\n"].into_iter().try_for_each(|part| out.write_all(part))?;
     }
+    Ok(())
 }
 
 fn broken(why: &str) -> Error {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::Reply;
@@ -70,6 +70,30 @@ pub(super) enum Effect {
     WritesAfterPrevious,
 }
 
+/// What becomes of a command with several keys that is refused because their slot is moving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum IfMoving {
+    Retry,
+    /// The refusal is its answer at once, since the caller has another way.
+    Answer,
+}
+
+#[derive(Clone)]
+enum Argument<'a> {
+    Whole(Cow<'a, [u8]>),
+    /// A header and a value, which only an application's executor needs in one piece.
+    Split([&'a [u8]; 2], OnceLock<Vec<u8>>),
+}
+
+impl Argument<'_> {
+    fn whole(&self) -> &[u8] {
+        match self {
+            Self::Whole(bytes) => bytes,
+            Self::Split(parts, joined) => joined.get_or_init(|| parts.concat()),
+        }
+    }
+}
+
 /// A command and its arguments. Its `Debug` form shows only its name.
 ///
 /// ```
@@ -79,9 +103,10 @@ pub(super) enum Effect {
 #[derive(Clone)]
 #[must_use]
 pub struct Command<'a> {
-    arguments: Vec<Cow<'a, [u8]>>,
+    arguments: Vec<Argument<'a>>,
     first_key: Option<usize>,
     pub(super) effect: Effect,
+    pub(super) if_moving: IfMoving,
     blocks_for: Duration,
 }
 
@@ -89,8 +114,14 @@ impl<'a> Command<'a> {
     /// Starts a command. It is taken to write, so it is never sent twice.
     pub fn new(name: &'a str) -> Self {
         let mut arguments = Vec::with_capacity(5);
-        arguments.push(name.as_bytes().into());
-        Self { arguments, first_key: None, effect: Effect::Writes, blocks_for: Duration::ZERO }
+        arguments.push(Argument::Whole(name.as_bytes().into()));
+        Self {
+            arguments,
+            first_key: None,
+            effect: Effect::Writes,
+            if_moving: IfMoving::Retry,
+            blocks_for: Duration::ZERO,
+        }
     }
 
     /// Adds an argument.
@@ -106,12 +137,12 @@ impl<'a> Command<'a> {
 
     /// The name, and then each argument.
     pub fn arguments(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.arguments.iter().map(|argument| &**argument)
+        self.arguments.iter().map(Argument::whole)
     }
 
     /// The first key, by which to route the command.
     pub fn first_key(&self) -> Option<&[u8]> {
-        self.first_key.map(|index| &*self.arguments[index])
+        self.first_key.map(|index| self.arguments[index].whole())
     }
 
     /// How long the server may hold the command on purpose. Unless that is zero, it needs a
@@ -121,8 +152,27 @@ impl<'a> Command<'a> {
     }
 
     pub(super) fn push(mut self, argument: impl Into<Cow<'a, [u8]>>) -> Self {
-        self.arguments.push(argument.into());
+        self.arguments.push(Argument::Whole(argument.into()));
         self
+    }
+
+    /// Adds one argument that is made of two parts, without copying them.
+    pub(super) fn split_arg(mut self, parts: [&'a [u8]; 2]) -> Self {
+        self.arguments.push(Argument::Split(parts, OnceLock::new()));
+        self
+    }
+
+    /// The name and each argument, in two parts of which the second may be empty.
+    pub(super) fn parts(&self) -> impl ExactSizeIterator<Item = [&[u8]; 2]> {
+        self.arguments.iter().map(|argument| match argument {
+            Argument::Whole(bytes) => [bytes, &[][..]],
+            Argument::Split(parts, _) => *parts,
+        })
+    }
+
+    /// About how many bytes it takes to send.
+    pub(super) fn size(&self) -> usize {
+        self.parts().map(|[head, tail]| head.len() + tail.len() + 16).sum()
     }
 
     pub(super) fn number(self, number: u64) -> Self {
@@ -145,7 +195,7 @@ impl<'a> Command<'a> {
     }
 
     pub(super) fn name(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.arguments[0])
+        String::from_utf8_lossy(self.arguments[0].whole())
     }
 
     /// Turns a refusal into an error.
@@ -167,6 +217,14 @@ impl<'a> Command<'a> {
     pub(super) fn expect_ok(&self, reply: Reply) -> Result<()> {
         match self.accepted(reply)? {
             Reply::Status(status) if status == "OK" => Ok(()),
+            _ => Err(self.unexpected()),
+        }
+    }
+
+    /// For a reply that counts keys.
+    pub(super) fn expect_count(&self, reply: Reply) -> Result<()> {
+        match self.accepted(reply)? {
+            Reply::Integer(0..) => Ok(()),
             _ => Err(self.unexpected()),
         }
     }

@@ -16,9 +16,15 @@ pub(crate) struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    pub(crate) fn encode(&self) -> Vec<u8> {
+    /// All that comes before the payload.
+    pub(crate) fn header(&self) -> Vec<u8> {
         let (deadline, sliding) = self.lifetime.to_millis();
-        [MAGIC, format!("{deadline}\n{sliding}\n").as_bytes(), self.payload].concat()
+        [MAGIC, format!("{deadline}\n{sliding}\n").as_bytes()].concat()
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        [&self.header(), self.payload].concat()
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::command::Effect;
-use super::refusal::{TOO_MANY_CLIENTS, code};
+use super::refusal::is_lasting_refusal;
 use super::{Client, Command, Executor, Reply};
 use crate::clock::millis;
 use crate::{Error, Result};
@@ -49,7 +49,7 @@ impl Client {
         token: FillToken,
         stale: Option<Duration>,
     ) -> Result<bool> {
-        fill_set(self, key, value, ttl, token, stale)
+        fill_set(self, key, [value, &[]], ttl, token, stale)
     }
 }
 
@@ -96,14 +96,14 @@ pub(super) fn fill_get(
 pub(super) fn fill_set(
     executor: &dyn Executor,
     key: &str,
-    value: &[u8],
+    value: [&[u8]; 2],
     ttl: Duration,
     token: FillToken,
     stale: Option<Duration>,
 ) -> Result<bool> {
     let mut command = Command::new("FILLSET")
         .key(key)
-        .arg(value)
+        .split_arg(value)
         .number(positive_millis("ttl", ttl)?)
         .number(token.0);
     if let Some(stale) = stale {
@@ -118,12 +118,7 @@ pub(super) fn has_fill_commands(executor: &dyn Executor) -> Result<bool> {
     let probe = Command::new("FILLGET").with_effect(Effect::Reads);
     match executor.run(&probe)? {
         Reply::Error(text) if text.starts_with("ERR FILLGET expects") => Ok(true),
-        // Proxies and managed servers each have their own words for a command that they lack.
-        Reply::Error(text)
-            if matches!(code(&text), "ERR" | "NOPERM") && !text.starts_with(TOO_MANY_CLIENTS) =>
-        {
-            Ok(false)
-        }
+        Reply::Error(text) if is_lasting_refusal(&text) => Ok(false),
         reply => Err(probe.accepted(reply).err().unwrap_or_else(|| probe.unexpected())),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::command::Effect;
+use super::command::{Effect, IfMoving};
 use super::slot::{number_in, slot};
 use super::{Command, Executor, Reply, scripts};
 use crate::clock::millis;
@@ -67,6 +67,13 @@ impl LeaseKeys {
 
     pub(super) fn revoke(&self) -> Command<'_> {
         Command::new("DEL").key(&self.lease)
+    }
+
+    /// Deletes the lease and the entry that it guards in one step.
+    pub(super) fn revoke_with<'a>(&'a self, entry: &'a str) -> Command<'a> {
+        let mut command = self.revoke().key(entry);
+        command.if_moving = IfMoving::Answer;
+        command
     }
 
     pub(super) fn wake(&self) -> Command<'_> {

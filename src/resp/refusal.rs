@@ -5,13 +5,16 @@ use crate::{Error, ErrorKind};
 
 const MAX_QUOTED_CHARS: usize = 160;
 
-/// A server that is full says this to a new connection, whatever its command.
-pub(super) const TOO_MANY_CLIENTS: &str = "ERR max number of clients";
+/// A limit on connections or on the rate of commands, which may answer any command.
+const LIMIT_REACHED: &str = "ERR max ";
+
+/// The one such limit that leaves other commands working.
+const TOO_MANY_WAITERS: &str = "ERR max number of blocking clients";
 
 const INVALID_PASSWORD: &str = "ERR invalid password";
 
 /// All that is repeated of an answer to `AUTH`, since an echoed password cannot always be found.
-const LOGIN_REFUSALS: [&str; 8] = [
+const LOGIN_REFUSALS: [&str; 10] = [
     "WRONGPASS",
     INVALID_PASSWORD,
     "ERR AUTH <password> called without any password configured",
@@ -19,12 +22,37 @@ const LOGIN_REFUSALS: [&str; 8] = [
     "ERR wrong number of arguments",
     "ERR unknown command",
     "DENIED",
-    TOO_MANY_CLIENTS,
+    "ERR max number of clients",
+    "ERR max number of connections",
+    "ERR max commands per second",
 ];
+
+/// Redis 6.2 puts the script's name and line before the error of a command in it.
+fn cause(text: &str) -> &str {
+    let wrapped = text.strip_prefix("ERR Error running script");
+    let Some((_, line)) = wrapped.and_then(|rest| rest.rsplit_once("@user_script:")) else {
+        return text;
+    };
+    line.trim_start_matches(|c: char| c.is_ascii_digit() || matches!(c, ' ' | ':' | '-'))
+}
 
 /// The first word of an error reply.
 pub(super) fn code(text: &str) -> &str {
-    text.split(' ').next().unwrap_or(text)
+    cause(text).split(' ').next().unwrap_or(text)
+}
+
+/// Whether the server refuses for now, because of its own state and not of the command.
+fn is_outage(text: &str) -> bool {
+    matches!(
+        code(text),
+        "LOADING" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "BUSY" | "NOREPLICAS" | "MISCONF"
+    ) || (text.starts_with(LIMIT_REACHED) && !text.starts_with(TOO_MANY_WAITERS))
+}
+
+/// Whether the server lacks a command, or denies it to this user. Proxies and managed servers
+/// each have their own words for that.
+pub(super) fn is_lasting_refusal(text: &str) -> bool {
+    matches!(code(text), "ERR" | "NOPERM") && !text.starts_with(LIMIT_REACHED)
 }
 
 pub(super) fn refusal(command: &Command<'_>, text: &str) -> Error {
@@ -41,17 +69,14 @@ pub(super) fn refusal(command: &Command<'_>, text: &str) -> Error {
         _ if is_denied_in_script => {
             (ErrorKind::PermissionDenied, "; the user's ACL must allow the script's commands")
         }
-        "LOADING" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "BUSY" => {
-            (ErrorKind::Unavailable, "")
-        }
+        _ if is_outage(text) => (ErrorKind::Unavailable, ""),
         _ if text.starts_with(INVALID_PASSWORD) => (ErrorKind::PermissionDenied, ""),
-        _ if text.starts_with(TOO_MANY_CLIENTS) => (ErrorKind::Unavailable, ""),
         "WRONGTYPE" => (ErrorKind::Damaged, "; another client uses this namespace"),
         _ => (ErrorKind::Server, ""),
     };
     let error = Error::new(
         kind,
-        format!("the server refused {name}: {}{advice}", without_arguments(command, text)),
+        format!("the server refused {name}: {}{advice}", without_arguments(command, cause(text))),
     );
     // A script is not rolled back when it fails half-way.
     if name == "EVAL" && text.contains("script") { error.uncertain() } else { error }

@@ -16,6 +16,8 @@ const RENEWALS_PER_LIFETIME: u32 = 4;
 /// Keys with the token that each should hold. They are renewed until this is dropped.
 pub(super) struct Renewed {
     tokens: Vec<(String, Vec<u8>)>,
+    /// What each renewal gives them. At least the renewer's own.
+    lifetime: Duration,
     /// Until when the keys are surely ours. `None` once one was found to be lost.
     held_until: Mutex<Option<Deadline>>,
 }
@@ -45,7 +47,18 @@ impl Renewer {
         tokens: Vec<(String, Vec<u8>)>,
         held_until: Deadline,
     ) -> Result<Arc<Renewed>> {
-        let renewed = Arc::new(Renewed { tokens, held_until: Mutex::new(Some(held_until)) });
+        self.keep_for(self.lifetime, tokens, held_until)
+    }
+
+    /// For keys that were set with a longer lifetime, and so are renewed less often.
+    pub(super) fn keep_for(
+        &self,
+        lifetime: Duration,
+        tokens: Vec<(String, Vec<u8>)>,
+        held_until: Deadline,
+    ) -> Result<Arc<Renewed>> {
+        let renewed =
+            Arc::new(Renewed { tokens, lifetime, held_until: Mutex::new(Some(held_until)) });
         let shared = self.watched.get();
         let mut watched = lock(&shared);
         if watched.is_none() {
@@ -81,17 +94,21 @@ fn run(executor: &dyn Executor, lifetime: Duration, watched: &Mutex<Option<Vec<W
 }
 
 fn renew_all(executor: &dyn Executor, lifetime: Duration, mut live: Vec<Arc<Renewed>>) {
-    live.retain(|renewed| lock(&renewed.held_until).is_some());
+    live.retain(|renewed| {
+        let due = lifetime.max(renewed.lifetime - renewed.lifetime / RENEWALS_PER_LIFETIME);
+        lock(&renewed.held_until).is_some_and(|end| end.remaining() <= due)
+    });
     // Those that keep failing go last, so that a silent node does not hold up the others.
     live.sort_by_cached_key(|renewed| Reverse(*lock(&renewed.held_until)));
     for renewed in live {
-        if let Err(error) = renew(executor, lifetime, &renewed) {
+        if let Err(error) = renew(executor, &renewed) {
             log::warn!("cannot renew a lock or lease: {error}");
         }
     }
 }
 
-fn renew(executor: &dyn Executor, lifetime: Duration, renewed: &Renewed) -> Result<()> {
+fn renew(executor: &dyn Executor, renewed: &Renewed) -> Result<()> {
+    let lifetime = renewed.lifetime;
     let held_until = Deadline::after(lifetime);
     let commands: Vec<_> = renewed
         .tokens
@@ -127,11 +144,16 @@ mod tests {
     #[test]
     fn a_key_whose_renewal_failed_is_renewed_last() {
         let held_until = Some(Deadline::after(Duration::ZERO));
+        let lifetime = Duration::from_secs(3600);
         let live = ["silent", "sound"].map(|key| {
-            Arc::new(Renewed { tokens: vec![(key.into(), vec![])], held_until: held_until.into() })
+            Arc::new(Renewed {
+                tokens: vec![(key.into(), vec![])],
+                lifetime,
+                held_until: held_until.into(),
+            })
         });
         let server = HalfSilent::default();
-        (0..2).for_each(|_| renew_all(&server, Duration::from_secs(3600), live.to_vec()));
+        (0..2).for_each(|_| renew_all(&server, lifetime, live.to_vec()));
         assert_eq!(*lock(&server.0), ["silent", "sound", "sound", "silent"]);
     }
 }

@@ -171,7 +171,9 @@ impl State {
                 self.put(key, value, Some(self.now + positive("PX", ttl)?))
             }
             ["SET", key, value, "PXAT", end] => self.put(key, value, Some(positive("PXAT", end)?)),
-            ["DEL", key] => flag(self.values.remove(key).is_some()),
+            ["DEL", ref keys @ ..] => {
+                format!(":{}\r\n", keys.iter().filter_map(|key| self.values.remove(*key)).count())
+            }
             ["PERSIST", key] => {
                 flag(self.values.get_mut(key).and_then(|(_, end)| end.take()).is_some())
             }

@@ -10,6 +10,7 @@ mod fill_commands;
 mod mock;
 mod native_fill;
 mod outcomes;
+mod pipelines;
 mod redirects;
 mod secrets;
 mod urls;

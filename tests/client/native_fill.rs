@@ -53,8 +53,13 @@ fn the_protocol_is_detected_once() {
 
 #[test]
 fn a_passing_refusal_decides_no_protocol() {
-    for refusal in ["LOADING the data set", "NOAUTH required", "ERR max number of clients reached"]
-    {
+    for refusal in [
+        "LOADING the data set",
+        "NOAUTH required",
+        "ERR max number of clients reached",
+        "ERR max number of connections for this user reached",
+        "ERR max commands per second exceeded",
+    ] {
         let fake = FakeRuvio::start();
         fake.refuse("FILLGET", refusal);
         let store = RespStore::builder(&fake.wire.client()).build().unwrap();
@@ -286,7 +291,7 @@ fn a_store_with_leases_sends_no_fill_command() {
     store.set("k", b"v", Expiry::never()).unwrap();
     assert_eq!(create(&store, value("unused")).unwrap(), b"v");
     store.remove("k").unwrap();
-    assert_eq!(fake.wire.take_names(), ["DEL", "SET", "XADD", "GET", "DEL", "DEL", "XADD"]);
+    assert_eq!(fake.wire.take_names(), ["DEL", "SET", "DEL", "XADD", "GET", "DEL", "XADD"]);
 
     // The fake has no lease scripts, so a miss gets as far as asking for the lease.
     assert_eq!(create(&store, value("v")).unwrap_err().kind(), ErrorKind::Server);

@@ -22,6 +22,13 @@ fn a_write_that_was_sent_is_never_sent_again() {
         (":7\r\n", (Protocol, Uncertain)),
         ("-OOM command not allowed\r\n", (Server, NotApplied)),
         ("-READONLY replica\r\n", (Unavailable, NotApplied)),
+        ("-NOREPLICAS Not enough good replicas to write.\r\n", (Unavailable, NotApplied)),
+        ("-MISCONF Errors writing to the AOF file\r\n", (Unavailable, NotApplied)),
+        ("-ERR max commands per second exceeded\r\n", (Unavailable, NotApplied)),
+        (
+            "-ERR Error running script (call to f_0): @user_script:3: @user_script: 3: -READONLY replica\r\n",
+            (Unavailable, NotApplied),
+        ),
         ("-NOAUTH Authentication required.\r\n", (PermissionDenied, NotApplied)),
         ("-WRONGTYPE wrong kind\r\n", (Damaged, NotApplied)),
     ] {
@@ -80,4 +87,18 @@ fn a_write_that_gets_no_connection_from_the_pool_is_not_applied() {
     let error = client.fill_get("k", SHORT, SHORT).unwrap_err();
     assert_eq!((error.kind(), error.outcome()), (Timeout, NotApplied));
     assert_eq!(mock.connections(), 0);
+}
+
+#[test]
+fn a_cache_builds_while_the_server_refuses_for_now() {
+    for (login, refusal) in [
+        (":secret@", "ERR max number of connections for this user reached"),
+        ("", "ERR max commands per second exceeded"),
+        ("", "MISCONF Errors writing to the AOF file"),
+    ] {
+        let mock = Mock::always(&format!("-{refusal}\r\n"));
+        let client = Client::connect(&format!("{login}{}", mock.address)).unwrap();
+        let cache = hostcache::Cache::<u8>::builder("products").server(&client).build().unwrap();
+        assert_eq!(cache.remove("k").unwrap_err().kind(), Unavailable, "{refusal}");
+    }
 }

@@ -59,10 +59,10 @@ fn endless_redirects_end_with_nothing_applied() {
 #[test]
 fn revoking_writing_and_waking_keep_their_order_across_a_redirect() {
     for (redirected, sent_again) in [
-        (&["DEL", "SET", "XADD"][..], &["DEL", "SET", "XADD"][..]),
+        (&["DEL", "SET", "XADD"][..], &["DEL", "SET", "DEL", "XADD"][..]),
         // A `SET` that has run is not repeated, or it could undo a later write.
-        (&["DEL"], &["DEL", "XADD"]),
-        (&["SET"], &["SET", "XADD"]),
+        (&["DEL"], &["DEL", "DEL", "XADD"]),
+        (&["SET"], &["SET", "DEL", "XADD"]),
         (&["XADD"], &["XADD"]),
     ] {
         let owner = Mock::start(obliging);
@@ -71,7 +71,7 @@ fn revoking_writing_and_waking_keep_their_order_across_a_redirect() {
             if redirected.contains(&&*request.words[0]) { moved.clone() } else { obliging(request) }
         });
         orders(&first, FillProtocol::Leases).set(KEY, b"v", Expiry::never()).unwrap();
-        assert_eq!(first.take_names(), ["DEL", "SET", "XADD"]);
+        assert_eq!(first.take_names(), ["DEL", "SET", "DEL", "XADD"]);
         assert_eq!(owner.take_names(), sent_again);
     }
 }
@@ -96,6 +96,17 @@ fn a_write_whose_lease_was_not_revoked_is_uncertain() {
         Mock::start(|request| if request.words[0] == "DEL" { "-ERR no\r\n" } else { OK }.into());
     let error = store_with(&mock.client(), FillProtocol::Leases).set("k", b"v", Expiry::never());
     assert_eq!(error.unwrap_err().outcome(), Outcome::Uncertain);
+}
+
+#[test]
+fn a_removal_from_a_moving_slot_goes_key_by_key_and_then_tries_both_again() {
+    let mock = Mock::start(|request| match request.words()[..] {
+        ["DEL", _, _] => "-TRYAGAIN Multiple keys request during rehashing of slot\r\n".into(),
+        _ => obliging(request),
+    });
+    orders(&mock, FillProtocol::Leases).remove(KEY).unwrap();
+    let removals = mock.take().into_iter().filter(|words| words[0] == "DEL");
+    assert_eq!(removals.map(|words| words.len() - 1).collect::<Vec<_>>(), [2, 1, 1, 2]);
 }
 
 #[test]

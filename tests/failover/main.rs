@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod acl;
 mod cluster;
 mod fleet;
 mod migration;
+mod replicas;
 mod restart;
 mod sentinel;
 

@@ -2,18 +2,11 @@
 
 use std::time::Duration;
 
-use hostcache::{Error, ErrorKind, Expiry, Locker, RespLocker, RespStore, Store};
+use hostcache::{Error, ErrorKind, Expiry, Inspector, Locker, RespLocker, RespStore, Store};
 
-use crate::support::server::patient_client;
+use crate::support::server::{documented_acl, patient_client};
 use crate::support::{eventually, seconds};
 use crate::*;
-
-/// The `ACL SETUSER` command in the deployment guide.
-fn documented_acl() -> Vec<&'static str> {
-    let page = include_str!("../../docs/deployment.md");
-    let block = &page[page.find("ACL SETUSER").unwrap()..];
-    block[..block.find("```").unwrap()].split_whitespace().collect()
-}
 
 /// Makes the documented user, changed by the rules in `changes`.
 fn log_in(server: &Server, changes: &[&str]) -> Client {
@@ -100,9 +93,8 @@ fn use_a_locker(server: &Server, client: &Client) {
 #[test]
 #[ignore = "needs a server"]
 fn a_denied_command_or_key_is_a_clear_error() {
-    let denials: [(&[&str], _); 5] = [
+    let denials: [(&[&str], _); 4] = [
         (&["-get"], "GET"),
-        (&["-eval"], "EVAL"),
         (&["-set"], "EVAL"),
         (&["-publish"], "PUBLISH"),
         (&["resetkeys", "~products:hostcache:*"], "SET"),
@@ -117,10 +109,27 @@ fn a_denied_command_or_key_is_a_clear_error() {
 
 #[test]
 #[ignore = "needs a server"]
-fn a_denied_channel_fails_the_build() {
-    for rule in ["resetchannels", "-subscribe"] {
+fn a_denied_channel_or_script_fails_the_build() {
+    for (rule, command) in
+        [("resetchannels", "SUBSCRIBE"), ("-subscribe", "SUBSCRIBE"), ("-eval", "EVAL")]
+    {
         let server = Server::start();
         let built = Cache::<String>::builder(NAME).server(&log_in(&server, &[rule])).build();
-        assert_denied(&built.unwrap_err(), "SUBSCRIBE");
+        assert_denied(&built.unwrap_err(), command);
     }
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn another_database_needs_select_and_an_inspector_needs_scan() {
+    let server = Server::start();
+    let url = format!("redis://app:secret@{}/1", server.address());
+    log_in(&server, &[]);
+    assert_denied(&patient_client(&url).ping().unwrap_err(), "SELECT");
+    log_in(&server, &["+select"]);
+    let client = patient_client(&url);
+    set(&open(&client), "key", "value");
+    assert_denied(&Inspector::server(&client).caches().unwrap_err(), "SCAN");
+    log_in(&server, &["+select", "+scan"]);
+    assert_eq!(Inspector::server(&client).caches().unwrap(), [NAME]);
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
-use hostcache::{ErrorKind, Locker, RespLocker};
+use hostcache::{ErrorKind, Expiry, Locker, RespLocker, RespStore, Store};
 
 use crate::support::eventually;
 use crate::support::server::patient_client;
@@ -152,4 +152,64 @@ fn evicting_any_one_key_during_a_load_does_not_let_it_outlive_its_tag() {
         place += 1;
     }
     assert!(count >= 3, "the epoch, the log and the lease");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_demotion_is_seen_inside_a_script() {
+    let (server, primary) = (Server::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = primary.local_addr().unwrap().port().to_string();
+    administer(&server, &["REPLICAOF", "127.0.0.1", &port]);
+    let store = RespStore::new(&server.client(), NAME).unwrap();
+    let created = store.get_or_create("key", Expiry::never(), || Ok::<_, ()>(vec![1]));
+    let Err(hostcache::LoadError::Cache(error)) = created else { panic!("{created:?}") };
+    assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    assert!(error.to_string().contains("READONLY"), "{error}");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_lack_of_replicas_counts_as_an_outage() {
+    let server = Server::start_with(&["--min-replicas-to-write", "1"]);
+    let error = open(&server.client()).remove("key").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    assert!(error.to_string().contains("NOREPLICAS"), "{error}");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_server_without_scripts_fails_the_build() {
+    let server = Server::start_with(&["--rename-command", "EVAL", "HIDDEN"]);
+    let error = Cache::<String>::builder(NAME).server(&server.client()).build().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Config);
+    assert!(error.to_string().contains("EVAL"), "{error}");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_subscription_that_finds_the_server_full_is_counted_until_there_is_room() {
+    let server = Server::start();
+    let client = server.client();
+    let limit = |count| support::server::call(&client, &["CONFIG", "SET", "maxclients", count]);
+    limit("1");
+    let cache = open(&client);
+    eventually("the failure is counted", || cache.stats().backplane_errors > 0);
+    assert_eq!(load(&cache, "key", "loaded"), "loaded");
+    limit("100");
+    eventually("memory is used", || read(&cache, "key") == "loaded" && cache.stats().l1_hits > 0);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn deleting_the_marker_of_a_tag_only_invalidates() {
+    let server = Server::start();
+    let cache = open(&server.client()).with(Options::new().ttl(Duration::MAX));
+    ["red", "blue"].iter().for_each(|tag| set(&tagged(&cache, tag), tag, "old"));
+    cache.remove_by_tag("blue").unwrap();
+    let markers = keys(&server, "products:hostcache:tag:v1:*");
+    assert_eq!(markers, ["products:hostcache:tag:v1:red"]);
+    administer(&server, &["DEL", &markers[0]]);
+    set(&tagged(&cache, "red"), "later", "new");
+    let newcomer = open(&server.client());
+    assert_eq!(["red", "later"].map(|key| read(&newcomer, key)), ["miss", "new"]);
 }

@@ -5,10 +5,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod batches;
 mod cache;
 mod entries;
 mod fills;
 mod options;
+mod races;
 mod recorder;
 mod side_keys;
 mod site;

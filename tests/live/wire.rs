@@ -105,8 +105,10 @@ fn revoking_a_lease_adds_commands_but_no_round_trip() {
     assert!(lease.starts_with(&format!("{}:hostcache:lease:v1:{{", site.instance)), "{lease}");
     let stream = lease.replace(":lease:", ":wake:");
     let wake = vec!["XADD", &stream, "NOMKSTREAM", "MAXLEN", "1", "*", "e", "1"];
-    let changes = [vec!["SET", &name, "RDC1\n0\n0\nvalue"], vec!["DEL", &name]];
-    assert_eq!(trips, changes.map(|change| [vec!["DEL", lease], change, wake.clone()]));
+    let (revoke, set) = (vec!["DEL", lease], vec!["SET", &name, "RDC1\n0\n0\nvalue"]);
+    assert_eq!(trips.len(), 2);
+    assert_eq!(trips[0], [revoke.clone(), set, revoke, wake.clone()]);
+    assert_eq!(trips[1], [vec!["DEL", lease, &name], wake]);
     assert_eq!(site.keys(), [""; 0]);
 }
 
@@ -133,7 +135,7 @@ fn the_protocol_is_detected_once_by_the_first_write() {
     (0..2).for_each(|_| store.remove("key").unwrap());
     let expected = match site.call("FILLGET", &site.name("key"), &["1"]) {
         Reply::Array(_) => (FillProtocol::Native, "GET FILLGET DEL DEL"),
-        _ => (FillProtocol::Leases, "GET FILLGET DEL DEL XADD DEL DEL XADD"),
+        _ => (FillProtocol::Leases, "GET FILLGET DEL XADD DEL XADD"),
     };
     assert_eq!((store.fill_protocol().unwrap(), &*sent.names()), expected);
 }

@@ -78,7 +78,8 @@ impl Cluster {
             if index < PRIMARIES {
                 let slots = (0..SLOTS).filter(|slot| Self::first_owner(*slot) == index);
                 let slots: Vec<_> = slots.map(|slot| slot.to_string()).collect();
-                order(node, &["CLUSTER", "ADDSLOTSRANGE", &slots[0], slots.last().unwrap()]);
+                let words = ["CLUSTER", "ADDSLOTS"].into_iter().chain(slots.iter().map(|it| &**it));
+                order(node, &words.collect::<Vec<_>>());
             }
             for earlier in &cluster.nodes[..index] {
                 order(node, &["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string()]);

@@ -178,7 +178,7 @@ fn program() -> PathBuf {
     named.unwrap_or("redis-server".into()).into()
 }
 
-fn is_ruvio() -> bool {
+pub fn is_ruvio() -> bool {
     program().file_stem().is_some_and(|name| name.to_string_lossy().starts_with("ruvio"))
 }
 
@@ -187,6 +187,13 @@ fn free_port() -> u16 {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     let candidates = std::iter::repeat_with(|| rand::random_range(PORTS) & !1);
     candidates.take(1000).find(|port| is_free(*port) && is_free(port + 1)).expect("a free port")
+}
+
+/// The `ACL SETUSER` command in the deployment guide.
+pub fn documented_acl() -> Vec<&'static str> {
+    let page = include_str!("../../docs/deployment.md");
+    let block = &page[page.find("ACL SETUSER").unwrap()..];
+    block[..block.find("```").unwrap()].split_whitespace().collect()
 }
 
 /// A client that a busy machine does not time out.

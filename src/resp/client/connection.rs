@@ -1,6 +1,6 @@
 //! One logged-in connection.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 
 use super::socket::{Hangup, Socket};
 use super::url::{Endpoint, Login};
@@ -10,6 +10,9 @@ use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
+
+/// A larger argument is sent from where it lies.
+const WRITE_BUFFER_BYTES: usize = 64 << 10;
 
 /// How to reach and log in to a server.
 #[derive(Clone)]
@@ -84,7 +87,7 @@ impl Dialer {
         if self.role == Role::Primary {
             let role = Command::new("ROLE");
             let reply = role.accepted(connection.exchange(&[&role], deadline)?.remove(0))?;
-            if !matches!(reply.items(), Some([Reply::Bulk(role), ..]) if role == b"master") {
+            if !reply.is_primary_role() {
                 return Err(Error::new(
                     ErrorKind::Unavailable,
                     "a sentinel names it, but it is not the primary",
@@ -106,11 +109,8 @@ impl Connection {
     }
 
     pub(crate) fn send(&mut self, commands: &[&Command<'_>], deadline: Deadline) -> Result<()> {
-        let arguments = commands.iter().flat_map(|command| command.arguments());
-        let mut bytes = Vec::with_capacity(arguments.map(|argument| argument.len() + 16).sum());
-        commands.iter().for_each(|command| encode(command.arguments(), &mut bytes));
         self.socket.deadline = deadline;
-        self.write_all(&bytes).map_err(|cause| transport_error("send a command", cause))
+        self.write(commands).map_err(|cause| transport_error("send a command", cause))
     }
 
     /// A time-out loses nothing here, so a subscriber may call this again after one.
@@ -134,13 +134,18 @@ impl Connection {
         }
     }
 
-    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn write(&mut self, commands: &[&Command<'_>]) -> io::Result<()> {
+        let size: usize = commands.iter().map(|command| command.size()).sum();
+        let write_to = |stream: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(size.min(WRITE_BUFFER_BYTES), stream);
+            commands.iter().try_for_each(|command| encode(command.parts(), &mut out))?;
+            out.flush()
+        };
         #[cfg(feature = "tls")]
         if let Some(session) = &mut self.session {
-            let mut stream = rustls::Stream::new(session, &mut self.socket);
-            return stream.write_all(bytes).and_then(|()| stream.flush());
+            return write_to(&mut rustls::Stream::new(session, &mut self.socket));
         }
-        self.socket.write_all(bytes)
+        write_to(&mut self.socket)
     }
 
     fn fill_buffer(&mut self) -> io::Result<usize> {

@@ -1,5 +1,6 @@
 //! A blocking client for Redis, Valkey and Ruvio.
 
+mod chunks;
 mod connection;
 mod pool;
 mod routing;
@@ -65,7 +66,8 @@ pub struct ClientBuilder {
 
 impl ClientBuilder {
     /// The one deadline of each call, which covers waiting for the pool, connecting, logging in
-    /// and the reply. A wait for another caller's value comes on top. Default: 2 s.
+    /// and the reply. A wait for another caller's value comes on top. A large batch is sent in
+    /// chunks of up to 256 commands or 64 KiB, each with a deadline of its own. Default: 2 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -137,6 +139,7 @@ impl Client {
     /// | TCP | `redis://user:password@host:6379/0`, `valkey://[::1]`, `host:6379` |
     /// | TLS, with the `tls` feature | `rediss://host:6380` |
     /// | Cluster | `redis://node1:6379,node2:6379`; one node is enough while it lives |
+    /// | A primary and its replicas | `redis://host1:6379,host2:6379`; the first that is a primary is used |
     /// | Sentinel | `redis+sentinel://:password@host1,host2:26379/primary/0?sentinel_password=secret` |
     /// | Unix socket | `unix:///run/redis.sock?db=1&password=secret`, `/run/redis.sock` |
     ///
@@ -228,10 +231,24 @@ impl Shared {
 
 impl Executor for Client {
     fn execute(&self, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
-        let blocked =
-            commands.iter().map(Command::blocks_for).fold(Duration::ZERO, Duration::saturating_add);
-        let deadline = Deadline::after(self.0.timeout.saturating_add(blocked));
-        Dispatch::new(&self.0, &self.0.topology(), commands, deadline).run()
+        let mut replies = Vec::with_capacity(commands.len());
+        for chunk in chunks::split(commands) {
+            let blocked = chunk
+                .iter()
+                .map(Command::blocks_for)
+                .fold(Duration::ZERO, Duration::saturating_add);
+            let deadline = Deadline::after(self.0.timeout.saturating_add(blocked));
+            match Dispatch::new(&self.0, &self.0.topology(), chunk, deadline).run() {
+                Ok(answered) => replies.extend(answered),
+                Err(error)
+                    if commands[..replies.len()].iter().all(|it| it.effect == Effect::Reads) =>
+                {
+                    return Err(error);
+                }
+                Err(error) => return Err(error.uncertain()),
+            }
+        }
+        Ok(replies)
     }
 
     fn describe(&self) -> String {

@@ -10,7 +10,7 @@ use super::Shared;
 use super::pool::Pool;
 use super::topology::{Shape, Topology};
 use super::url::Endpoint;
-use crate::resp::command::Effect;
+use crate::resp::command::{Effect, IfMoving};
 use crate::resp::refusal::code;
 use crate::resp::slot::SLOTS;
 use crate::resp::{Command, Reply};
@@ -173,9 +173,10 @@ impl<'a> Dispatch<'a> {
     }
 
     fn take_reply(&mut self, node: &Pool, place: usize, reply: Reply) -> Result<Setback> {
-        let effect = self.commands[place].effect;
+        let Command { effect, if_moving, .. } = self.commands[place];
         if let Reply::Error(text) = &reply {
-            if let Some((progress, setback)) = self.reroute(node, text)? {
+            let is_final = if_moving == IfMoving::Answer && reply.is_try_again();
+            if !is_final && let Some((progress, setback)) = self.reroute(node, text)? {
                 self.progress[place] = progress;
                 return Ok(setback);
             }

@@ -1,4 +1,4 @@
-//! Asks a cluster or its sentinels which servers are the primaries.
+//! Asks a cluster, sentinels or the listed servers themselves which servers are the primaries.
 
 use std::sync::TryLockError;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use super::connection::Dialer;
 use super::topology::{Layout, Topology};
 use super::url::Endpoint;
 use crate::resp::command::Effect;
+use crate::resp::refusal::is_lasting_refusal;
 use crate::resp::slot::SLOTS;
 use crate::resp::{Command, Reply};
 use crate::wait::Deadline;
@@ -74,7 +75,10 @@ impl Shared {
                     .ask(&informant, share())
                     .map_err(|error| error.at(format_args!("sentinel {informant}")))
                     .and_then(|primary| self.confirm(topology, primary, share())),
-                None => self.ask_cluster(topology, &informant, share()),
+                None => match self.ask_cluster(topology, &informant, share()).transpose() {
+                    Some(layout) => layout,
+                    None => return self.ask_roles(topology, deadline),
+                },
             };
             match layout {
                 Ok(layout) => return Ok(layout),
@@ -106,16 +110,51 @@ impl Shared {
         Ok(Layout { primaries: vec![(primary, 0..SLOTS)], replicas: Vec::new() })
     }
 
+    /// `None` if the URL lists several servers that form no cluster.
     fn ask_cluster(
         &self,
         topology: &Topology,
         informant: &Endpoint,
         deadline: Deadline,
-    ) -> Result<Layout> {
+    ) -> Result<Option<Layout>> {
         let command = Command::new("CLUSTER").arg("SLOTS").with_effect(Effect::Reads);
         let reply =
             topology.node(informant)?.exchange(&self.dialer, &[&command], deadline)?.remove(0);
-        cluster_layout(&command.accepted(reply)?, informant).ok_or_else(|| command.unexpected())
+        // A cluster may deny the command too, but then it shows itself by its redirects.
+        let is_refused = matches!(&reply, Reply::Error(text) if is_lasting_refusal(text));
+        if is_refused && self.seeds.len() > 1 && !topology.has_redirected() {
+            return Ok(None);
+        }
+        cluster_layout(&command.accepted(reply)?, informant)
+            .map(Some)
+            .ok_or_else(|| command.unexpected())
+    }
+
+    /// Finds the primary among servers that form no cluster. They are asked in the URL's order,
+    /// whatever their health, so that all processes choose alike if two claim the role.
+    fn ask_roles(&self, topology: &Topology, deadline: Deadline) -> Result<Layout> {
+        let role = Command::new("ROLE").with_effect(Effect::Reads);
+        for (place, seed) in self.seeds.iter().enumerate() {
+            let left = deadline.remaining() / (self.seeds.len() - place) as u32;
+            let share = Deadline::after(left.min(self.timeout / SHARE_OF_TIMEOUT));
+            let is_primary = match topology.node(seed)?.exchange(&self.dialer, &[&role], share) {
+                Ok(replies) => match &replies[0] {
+                    // One that will not say is tried, and refuses writes if it is a replica.
+                    Reply::Error(text) => is_lasting_refusal(text),
+                    reply => reply.is_primary_role(),
+                },
+                Err(error) => {
+                    log::debug!("cannot learn a server's role: {error}");
+                    topology.suspect(seed);
+                    false
+                }
+            };
+            if is_primary {
+                let replicas = self.seeds.iter().filter(|other| *other != seed).cloned().collect();
+                return Ok(Layout { primaries: vec![(seed.clone(), 0..SLOTS)], replicas });
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "none of the URL's servers answers as a primary"))
     }
 }
 

@@ -56,6 +56,7 @@ struct Map {
     survey_allowed: Deadline,
     survey_due: Deadline,
     failovers: u64,
+    has_redirected: bool,
 }
 
 impl Topology {
@@ -73,6 +74,7 @@ impl Topology {
             survey_allowed: now,
             survey_due: now,
             failovers: 0,
+            has_redirected: false,
         };
         Self { size, map: Mutex::new(map), surveying: Mutex::new(()) }
     }
@@ -84,6 +86,11 @@ impl Topology {
     /// How often a primary has been replaced, each time perhaps losing writes.
     pub(super) fn failovers(&self) -> u64 {
         lock(&self.map).failovers
+    }
+
+    /// Whether a server has sent `MOVED`, as only a cluster's do.
+    pub(super) fn has_redirected(&self) -> bool {
+        lock(&self.map).has_redirected
     }
 
     pub(super) fn owner_of(&self, key: Option<&[u8]>) -> Option<Arc<Pool>> {
@@ -103,6 +110,7 @@ impl Topology {
         let owner = map.node(owner, self.size)?;
         map.owners.resize(SLOTS, None);
         map.owners[slot] = Some(owner);
+        map.has_redirected = true;
         (map.shape, map.survey_due) = (Shape::Several, map.survey_allowed);
         Ok(())
     }

@@ -9,8 +9,9 @@ use crate::limits::check_size;
 use crate::resp::command::Effect;
 use crate::resp::envelope::{Envelope, NativeExpiry};
 use crate::resp::lease::LeaseKeys;
+use crate::resp::refusal::is_lasting_refusal;
 use crate::resp::{Command, Executor, Reply, scripts};
-use crate::{Expiry, Result};
+use crate::{Error, ErrorKind, Expiry, Result};
 
 pub(super) const ENTRY_INFIX: &str = ":ruvio:cache:v1:";
 
@@ -23,14 +24,19 @@ pub(super) struct Keyspace {
 }
 
 /// A value that is ready to be sent.
-pub(super) struct Sealed {
-    pub(super) envelope: Vec<u8>,
+pub(super) struct Sealed<'a> {
+    header: Vec<u8>,
+    payload: &'a [u8],
     pub(super) expiry: NativeExpiry,
 }
 
-impl Sealed {
-    pub(super) fn set<'a>(&'a self, name: &'a str) -> Command<'a> {
-        let set = Command::new("SET").key(name).arg(&self.envelope);
+impl Sealed<'_> {
+    pub(super) fn envelope(&self) -> [&[u8]; 2] {
+        [&self.header, self.payload]
+    }
+
+    fn set<'a>(&'a self, name: &'a str) -> Command<'a> {
+        let set = Command::new("SET").key(name).split_arg(self.envelope());
         match self.expiry.option() {
             Some((option, number)) => set.arg(option).number(number),
             None => set,
@@ -57,12 +63,13 @@ impl Keyspace {
         LeaseKeys::beside(&self.instance, key, name)
     }
 
-    pub(super) fn seal(&self, payload: &[u8], expiry: Expiry) -> Result<Sealed> {
+    pub(super) fn seal<'a>(&self, payload: &'a [u8], expiry: Expiry) -> Result<Sealed<'a>> {
         check_size("value", payload.len(), self.max_value_bytes)?;
         let now = Clock::System.now();
         let lifetime = expiry.resolve(now)?;
         Ok(Sealed {
-            envelope: Envelope { lifetime, payload }.encode(),
+            header: Envelope { lifetime, payload }.header(),
+            payload,
             expiry: NativeExpiry::of(lifetime, now),
         })
     }
@@ -112,28 +119,87 @@ impl Keyspace {
         Ok(Some(stored))
     }
 
-    /// Sets or deletes `name`. With `lease`, it revokes that first and wakes its waiters, in the
-    /// same round trip: a commit that comes after the change then finds no lease.
+    /// Sets or deletes `name`. With `lease`, it revokes that and wakes its waiters, in the same
+    /// round trip: a commit that comes after the change then finds no lease.
     pub(super) fn change(
         &self,
         name: &str,
-        value: Option<&Sealed>,
+        value: Option<&Sealed<'_>>,
         lease: Option<&LeaseKeys>,
     ) -> Result<()> {
-        let change = value.map_or_else(|| Command::new("DEL").key(name), |value| value.set(name));
-        let check = |change: &Command<'_>, reply| match value {
-            Some(_) => change.expect_ok(reply),
-            None => change.expect_flag(reply).map(drop),
-        };
-        let Some(lease) = lease else { return check(&change, self.executor.run(&change)?) };
-        // While a slot moves, the change may run before the revocation does. A removal is then
-        // repeated. A `SET` is not, since that could undo a later write: a commit in between meets
-        // a record that it did not expect, unless it could read none.
-        let effect = if value.is_some() { Effect::Writes } else { Effect::WritesAfterPrevious };
-        let commands = [lease.revoke(), change.with_effect(effect), lease.wake()];
+        match (value, lease) {
+            (Some(value), Some(lease)) => self.set_and_revoke(value.set(name), lease),
+            (None, Some(lease)) => self.remove_and_revoke(&[(name, lease)]),
+            (Some(value), None) => {
+                let set = value.set(name);
+                set.expect_ok(self.executor.run(&set)?)
+            }
+            (None, None) => self.executor.run_for_flag(&Command::new("DEL").key(name)).map(drop),
+        }
+    }
+
+    /// A load that claims between the first revocation and the `SET` reads the old record. The new
+    /// record refuses its commit, and the second revocation does once that record has expired.
+    ///
+    /// While a slot moves, the `SET` may run before the first revocation. It is not repeated, since
+    /// that could undo a later write.
+    fn set_and_revoke(&self, set: Command<'_>, lease: &LeaseKeys) -> Result<()> {
+        let again = lease.revoke().with_effect(Effect::WritesAfterPrevious);
+        let commands = [lease.revoke(), set, again, lease.wake()];
         let mut replies = self.executor.run_all(&commands)?;
         // A wake-up that is refused, as on a full server, only delays the waiters.
-        check(&commands[1], replies.remove(1))?;
-        commands[0].expect_flag(replies.remove(0)).map(drop).map_err(crate::Error::uncertain)
+        commands[1].expect_ok(replies.remove(1))?;
+        let check = |reply| commands[0].expect_flag(reply).map(drop).map_err(Error::uncertain);
+        replies.into_iter().take(2).try_for_each(check)
+    }
+
+    /// Each entry and its lease must go in one command. A load that claimed between two would read
+    /// the old record, and could commit it again, since an absent record is no obstacle.
+    pub(super) fn remove_and_revoke(&self, entries: &[(&str, &LeaseKeys)]) -> Result<()> {
+        let commands: Vec<_> = entries
+            .iter()
+            .flat_map(|(name, lease)| [lease.revoke_with(name), lease.wake()])
+            .collect();
+        let replies = self.executor.run_all(&commands)?;
+        for ((name, lease), reply) in entries.iter().zip(replies.into_iter().step_by(2)) {
+            if reply.is_try_again() {
+                self.remove_from_moving_slot(name, lease)?;
+            } else {
+                commands[0].expect_count(reply)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A moving slot takes one key at a time, and so grants no claim between the first two
+    /// commands. In case the move ends just then, the third removes both keys together.
+    fn remove_from_moving_slot(&self, name: &str, lease: &LeaseKeys) -> Result<()> {
+        let commands =
+            [lease.revoke(), Command::new("DEL").key(name), lease.revoke_with(name), lease.wake()]
+                .map(|command| command.with_effect(Effect::WritesAfterPrevious));
+        let replies = self.executor.run_all(&commands)?.into_iter().take(3).enumerate();
+        replies
+            .filter(|(place, reply)| *place < 2 || !reply.is_try_again())
+            .try_for_each(|(place, reply)| commands[place].expect_count(reply))
+            .map_err(Error::uncertain)
+    }
+
+    /// Fails only if the server answers that it will not run scripts. An outage is no failure.
+    pub(super) fn require_scripts(&self) -> Result<()> {
+        // With a key, since proxies refuse a script that has none.
+        let name = self.name(Address::Epoch)?;
+        let probe = Command::eval("return 1", &[&name]).with_effect(Effect::Reads);
+        match self.executor.run(&probe) {
+            Ok(Reply::Error(text)) if is_lasting_refusal(&text) => {
+                probe.accepted(Reply::Error(text)).map(drop).map_err(|error| {
+                    let error = error.not_applied().at("a cache on a server needs scripts");
+                    match error.kind() {
+                        ErrorKind::Server => error.with_kind(ErrorKind::Config),
+                        _ => error,
+                    }
+                })
+            }
+            _ => Ok(()),
+        }
     }
 }

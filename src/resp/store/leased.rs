@@ -16,6 +16,9 @@ use crate::{Expiry, Result};
 /// A larger batch claims this many keys first, to learn cheaply that another batch is ahead of it.
 const FIRST_CLAIMS: usize = 256;
 
+/// What each key adds to the leases of a batch, whose first must outlast the claim of its last.
+const LEASE_PER_KEY: Duration = Duration::from_millis(1);
+
 /// How long a lease lasts.
 pub(super) enum Term {
     Fixed(Duration),
@@ -31,11 +34,11 @@ pub(super) struct Leased {
 /// Adds the arguments of the scripts' `put`.
 fn put_arguments<'a>(
     script: Command<'a>,
-    sealed: &'a Sealed,
+    sealed: &'a Sealed<'_>,
     replaces: &'a Replaces,
 ) -> Command<'a> {
     let (option, number) = sealed.expiry.option().unwrap_or(("", 0));
-    let script = script.arg(&sealed.envelope).arg(option).number(number);
+    let script = script.split_arg(sealed.envelope()).arg(option).number(number);
     match replaces {
         Replaces::Nothing => script.arg("none").arg(""),
         Replaces::Record(start) => script.arg("record").arg(start),
@@ -44,7 +47,7 @@ fn put_arguments<'a>(
 }
 
 impl Leased {
-    fn change(&self, address: Address<'_>, value: Option<&Sealed>) -> Result<()> {
+    fn change(&self, address: Address<'_>, value: Option<&Sealed<'_>>) -> Result<()> {
         let name = self.keyspace.name(address)?;
         let lease = if let Address::Entry(key) = address {
             Some(self.keyspace.lease_keys(key, &name))
@@ -66,6 +69,16 @@ impl Backend for Leased {
 
     fn delete(&self, address: Address<'_>) -> Result<()> {
         self.change(address, None)
+    }
+
+    fn delete_entries(&self, keys: &[&str]) -> Result<()> {
+        let name = |key: &&str| {
+            let name = self.keyspace.name(Address::Entry(key))?;
+            Ok((self.keyspace.lease_keys(key, &name), name))
+        };
+        let named: Vec<_> = keys.iter().map(name).collect::<Result<_>>()?;
+        let entries: Vec<_> = named.iter().map(|(lease, name)| (&**name, lease)).collect();
+        self.keyspace.remove_and_revoke(&entries)
     }
 
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
@@ -99,7 +112,9 @@ impl Backend for Leased {
         };
         let lifetime = match &self.term {
             Term::Fixed(lifetime) => *lifetime,
-            Term::Renewed(renewer) => renewer.lifetime,
+            Term::Renewed(renewer) => {
+                renewer.lifetime + LEASE_PER_KEY * keys.len().saturating_sub(FIRST_CLAIMS) as u32
+            }
         };
         let held_until = Deadline::after(lifetime);
         let first = keys.len().min(FIRST_CLAIMS);
@@ -114,7 +129,7 @@ impl Backend for Leased {
                 .leases
                 .iter()
                 .map(|lease| (lease.keys.lease.clone(), claim.token_of(lease).to_vec()));
-            claim.renewed = Some(renewer.keep(tokens.collect(), held_until)?);
+            claim.renewed = Some(renewer.keep_for(lifetime, tokens.collect(), held_until)?);
         }
         Ok(Box::new(claim))
     }

@@ -191,6 +191,11 @@ impl RespStore {
         Ok(bind(Keyspace::of_cache(client, name)))
     }
 
+    /// Without scripts, the cache `name` would share nothing.
+    pub(crate) fn require_scripts(client: &Client, name: &str) -> Result<()> {
+        Keyspace::of_cache(client, name).require_scripts()
+    }
+
     fn keyspace(&self) -> &Keyspace {
         &self.0.leased.keyspace
     }

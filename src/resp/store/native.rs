@@ -69,7 +69,7 @@ impl NativeFill<'_> {
             NativeExpiry::None => PLACEHOLDER_TTL,
         };
         let executor = &*self.keyspace.executor;
-        let stored = fill_set(executor, &self.name, &sealed.envelope, ttl, token, None);
+        let stored = fill_set(executor, &self.name, sealed.envelope(), ttl, token, None);
         if stored.as_ref().is_err_and(|error| error.kind() == ErrorKind::Server) {
             // The server refused the value, so the marker is still ours to give up.
             marker.token = Some(token);
@@ -112,8 +112,14 @@ impl Drop for Marker<'_> {
     fn drop(&mut self) {
         let NativeFill { keyspace, name, .. } = self.fill;
         if let Some(token) = self.token
-            && let Err(error) =
-                fill_set(&*keyspace.executor, name, EXPIRED_ENVELOPE, SHORTEST_TTL, token, None)
+            && let Err(error) = fill_set(
+                &*keyspace.executor,
+                name,
+                [EXPIRED_ENVELOPE, &[]],
+                SHORTEST_TTL,
+                token,
+                None,
+            )
         {
             log::warn!("cannot give up a fill, so its waiters wait for it to lapse: {error}");
         }
