@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use hostcache::{Cache, Directory};
+use hostcache::{Cache, Directory, RespBackplane};
 use serde_json::json;
 
 use crate::Program;
-use crate::support::server::Server;
+use crate::support::server::{Server, documented_acl};
 use crate::support::setups::{Kind, NAME, Stage};
-use crate::support::{Sandbox, files_below};
+use crate::support::{Sandbox, eventually, files_below};
 
 #[test]
 fn a_mistyped_path_is_an_error_and_is_not_created() {
@@ -110,4 +110,39 @@ fn a_clusters_entries_are_listed_from_every_node() {
         .unwrap();
     (0..50).for_each(|number| cache.set(&number.to_string(), number).unwrap());
     assert_eq!(Program::at(&["--server", &url]).json(&["stats"])[0]["entries"], 50);
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn doctor_warns_of_an_eviction_policy_that_takes_leases_first() {
+    let server = Server::start();
+    server.call(&[&documented_acl()[..], &["+info"]].concat());
+    let program = Program::at(&["--server", &format!("redis://app:secret@{}", server.address())]);
+    assert_eq!(program.json(&["doctor"])["warnings"], json!([]));
+    server.call(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
+    assert!(program.text(&["doctor"]).contains("warning: volatile-ttl"));
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_cache_on_a_channel_of_its_own_is_told_and_watched_there() {
+    use std::io::{BufRead, BufReader};
+    let server = Server::start();
+    let backplane = RespBackplane::builder(&server.client(), "shop").key_prefix("Shop:").build();
+    let builder = Cache::<u8>::builder(NAME).server(&server.client());
+    let cache = builder.backplane(backplane.unwrap()).build().unwrap();
+    let program =
+        Program::at(&["--server", &server.url(), "--channel", "shop", "--key-prefix", "Shop:"]);
+    for command in [&["remove", NAME, "key"][..], &["clear", NAME]] {
+        cache.set("key", 1).unwrap();
+        program.text(command);
+        eventually("the copy in memory goes", || cache.get("key").unwrap().is_none());
+    }
+    let mut watch = program.command(&["watch", NAME]).spawn().unwrap();
+    BufReader::new(watch.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    cache.remove_by_tag("red").unwrap();
+    let line = BufReader::new(watch.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    watch.kill().unwrap();
+    watch.wait().unwrap();
+    assert!(line.ends_with("remove-tag  red"), "{line}");
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use hostcache::{Access, Client, Directory, Inspector};
+use hostcache::{Access, Cache, Client, Directory, Inspector, RawBytes, RespBackplane};
 
 use crate::Failure;
 
@@ -56,6 +56,12 @@ pub struct Place {
         hide_env_values = true
     )]
     server: Option<String>,
+    /// The channel given to RespBackplane, if the cache has one of its own
+    #[arg(long, global = true, value_name = "NAME")]
+    channel: Option<String>,
+    /// The key_prefix given to that RespBackplane
+    #[arg(long, global = true, value_name = "PREFIX", requires = "channel")]
+    key_prefix: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -158,6 +164,15 @@ impl Place {
 
     pub fn client(&self) -> Result<Option<Client>, Failure> {
         Ok(self.server.as_deref().filter(|url| !url.is_empty()).map(Client::connect).transpose()?)
+    }
+
+    /// With `--channel`, a cache with no store, whose invalidations only announce themselves there.
+    pub fn announcer(&self, cache: &str) -> Result<Option<Cache<Vec<u8>>>, Failure> {
+        let Some(channel) = &self.channel else { return Ok(None) };
+        let client = self.client()?.ok_or(Failure::Usage("--channel needs --server"))?;
+        let prefix = self.key_prefix.as_deref().unwrap_or_default();
+        let backplane = RespBackplane::builder(&client, channel).key_prefix(prefix).build()?;
+        Ok(Some(Cache::with_codec(cache, RawBytes).backplane(backplane).build()?))
     }
 
     pub fn inspector(&self) -> Result<Inspector, Failure> {

@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use hostcache::{Action, Cache, EntryInfo, ErrorKind, Inspector, Notification, Target};
 use serde_json::{Value, json};
 
+use crate::arguments::Place;
 use crate::output::{Output, quoted, safe_json, tell};
 use crate::{Failure, value};
 
@@ -104,16 +105,17 @@ pub fn get_raw(inspector: &Inspector, cache: &str, key: &str, out: &mut Output) 
 }
 
 pub fn invalidate(
-    inspector: &Inspector,
+    place: &Place,
     cache: &str,
     action: &str,
     names: &[String],
     apply: fn(&Cache<Vec<u8>>, &str) -> hostcache::Result<()>,
     out: &mut Output,
 ) -> Done {
-    let opened = inspector.open(cache)?;
+    // The store changes before the announcement, or a listener could read the old value again.
+    let opened = [Some(place.inspector()?.open(cache)?), place.announcer(cache)?];
     // All are done before anything is printed, so that a closed pipe cannot cut the work short.
-    names.iter().try_for_each(|name| apply(&opened, name))?;
+    names.iter().try_for_each(|name| opened.iter().flatten().try_for_each(|it| apply(it, name)))?;
     let listed: Vec<_> = names.iter().map(|name| quoted(name)).collect();
     Ok(out.print(
         format_args!("{action}: {}", listed.join(" ")),
@@ -121,8 +123,9 @@ pub fn invalidate(
     )?)
 }
 
-pub fn watch(inspector: &Inspector, cache: &str, out: &mut Output) -> Done {
-    let subscription = inspector.open(cache)?.subscribe()?;
+pub fn watch(place: &Place, cache: &str, out: &mut Output) -> Done {
+    let opened = place.inspector()?.open(cache)?;
+    let subscription = place.announcer(cache)?.unwrap_or(opened).subscribe()?;
     tell(format_args!("watching {}", quoted(cache)));
     for notification in subscription.receiver() {
         let (at, action, name) = match &notification {

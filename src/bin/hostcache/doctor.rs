@@ -103,6 +103,9 @@ impl Report {
             (!has_scripts)
                 .then_some("a cache needs EVAL, which this user or server does not allow"),
         );
+        self.warnings.extend((field("maxmemory_policy") == Some("volatile-ttl")).then_some(
+            "volatile-ttl evicts leases first, so a full server stores few loads; use allkeys-lru",
+        ));
         self.warnings.extend(
             (field("role") == Some("slave"))
                 .then_some("this is a replica; outside a cluster, writes will fail"),

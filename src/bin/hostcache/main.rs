@@ -79,23 +79,23 @@ fn run(Arguments { place, json, task }: &Arguments) -> Result<ExitCode, Failure>
         Task::Get { cache, key, raw: true } => caches::get_raw(&inspector()?, cache, key, out),
         Task::Get { cache, key, raw: false } => caches::get(&inspector()?, cache, key, out),
         Task::Remove { cache, keys } => {
-            caches::invalidate(&inspector()?, cache, "remove", keys, Cache::remove, out)
+            caches::invalidate(place, cache, "remove", keys, Cache::remove, out)
         }
         Task::Expire { cache, keys } => {
-            caches::invalidate(&inspector()?, cache, "expire", keys, Cache::expire, out)
+            caches::invalidate(place, cache, "expire", keys, Cache::expire, out)
         }
         Task::RemoveTag { cache, tags } => {
-            caches::invalidate(&inspector()?, cache, "remove-tag", tags, Cache::remove_by_tag, out)
+            caches::invalidate(place, cache, "remove-tag", tags, Cache::remove_by_tag, out)
         }
         Task::Clear { cache } => caches::invalidate(
-            &inspector()?,
+            place,
             cache,
             "clear",
             std::slice::from_ref(cache),
             |cache, _| cache.clear(),
             out,
         ),
-        Task::Watch { cache } => caches::watch(&inspector()?, cache, out),
+        Task::Watch { cache } => caches::watch(place, cache, out),
         Task::Doctor => doctor::examine(place, out),
         Task::Lock(request) => return lock::run(place, request),
     }?;
