@@ -3,6 +3,7 @@
 use hostcache::{Cache, Client, Error};
 
 use crate::site::Site;
+use crate::support::logged;
 use crate::support::server::is_ruvio;
 
 #[test]
@@ -15,12 +16,14 @@ fn the_largest_batch_is_loaded_and_shared_within_the_default_time_out() {
     let count = if is_ruvio() { 4096 } else { 65_536 };
     let keys: Vec<_> = (0..count).map(|number| number.to_string()).collect();
     let cache = open();
+    logged();
     let parse = |missing: &[&str]| {
         Ok::<Vec<_>, Error>(
             missing.iter().map(|it| (it.to_string(), it.parse().unwrap())).collect(),
         )
     };
     cache.get_or_load_many(&keys, parse).unwrap();
-    assert_eq!((cache.stats().store_errors, cache.stats().discarded_loads), (0, 0));
+    let stats = cache.stats();
+    assert_eq!((stats.store_errors, stats.discarded_loads), (0, 0), "{:?}", logged());
     assert!(open().get_many(&keys).unwrap().into_iter().eq((0..keys.len()).map(Some)));
 }
