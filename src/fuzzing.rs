@@ -2,9 +2,9 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::cache::markers::Marker;
-use crate::cache::record::{Form, Record};
-use crate::clock::Timestamp;
+use crate::base::clock::Timestamp;
+use crate::cache::model::record::{Form, Record};
+use crate::cache::store::markers::Marker;
 use crate::host::store::format::{CHECKSUM_OFFSET, HEADER_BYTES, Header, USED_AT_OFFSET};
 use crate::resp::codec::{self, Decoder};
 use crate::resp::envelope::{Envelope, NativeExpiry};

@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use crate::backend::Browse;
+use crate::base::limits::check_key;
 use crate::cache::{EntryInfo, StoreName, describe};
 use crate::host::{Area, bound_caches};
-use crate::limits::check_key;
+use crate::parts::backend::Browse;
 use crate::{Cache, Client, Directory, Error, ErrorKind, FileStore, RawBytes, RespStore, Result};
 
 /// Lists and reads the caches in a directory or on a server, whatever their values are.

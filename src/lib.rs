@@ -33,50 +33,38 @@
 //! No feature is on by default. `tls` adds `rediss://` URLs, `metrics` reports [`Stats`] to the
 //! `metrics` facade, and `cli` builds the `hostcache` program.
 
-mod backend;
-mod backplane;
-mod bytes;
+mod base;
 mod cache;
-mod clock;
-mod error;
-mod expiry;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzzing;
 mod host;
 mod inspect;
-mod limits;
-mod locker;
-mod message;
-mod process;
+mod parts;
 mod resp;
-mod store;
-mod versions;
-mod wait;
 
-use host::sys;
-
-pub use backplane::{Backplane, Notification, Notifier, Subscription};
+pub use base::access::{Access, Filesystem};
+pub use base::clock::TestClock;
+pub use base::error::{Error, ErrorKind, LoadError, Outcome, Result};
 pub use cache::{
     Answer, Cache, CacheBuilder, Codec, Entry, EntryInfo, Event, EventKind, OnWaitTimeout, Options,
     RawBytes, Stats,
 };
-pub use clock::TestClock;
-pub use error::{Error, ErrorKind, LoadError, Outcome, Result};
-pub use expiry::Expiry;
 pub use host::{
-    Access, Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder,
-    FileStore, FileStoreBuilder, Filesystem,
+    Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder, FileStore,
+    FileStoreBuilder,
 };
 pub use inspect::Inspector;
-pub use locker::{LockGuard, Locker};
-pub use message::{Action, Message, Target};
+pub use parts::backplane::{Backplane, Notification, Notifier, Subscription};
+pub use parts::expiry::Expiry;
+pub use parts::locker::{LockGuard, Locker};
+pub use parts::message::{Action, Message, Target};
+pub use parts::store::Store;
 pub use resp::{
     Client, ClientBuilder, Command, Executor, Fill, FillProtocol, FillToken, Reply, RespBackplane,
     RespBackplaneBuilder, RespLocker, RespLockerBuilder, RespStore, RespStoreBuilder,
 };
-pub use store::Store;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use thread_local::ThreadLocal;
 
-use crate::process::lock;
+use crate::base::process::lock;
 use crate::{Error, Result};
 
 const EVENT_CAPACITY: usize = 1024;
@@ -45,7 +45,7 @@ macro_rules! events {
         const NAMES: &[&str] = &[$(stringify!($field),)+ "l1_hits", "dropped_events"];
 
         impl Observer {
-            pub(super) fn stats(&self, l1_entries: u64) -> Stats {
+            pub(crate) fn stats(&self, l1_entries: u64) -> Stats {
                 self.export_hits();
                 Stats {
                     l1_entries,
@@ -136,13 +136,18 @@ impl Event {
     }
 }
 
+/// The cause of an error that a circuit breaker made in place of a call.
+#[derive(Debug, thiserror::Error)]
+#[error("the circuit breaker is open")]
+pub(crate) struct Refusal;
+
 /// On a cache line of its own, which only its thread writes.
 #[derive(Default)]
 #[repr(align(128))]
 struct ThreadHits(AtomicU64);
 
-pub(super) struct Observer {
-    pub(super) cache: String,
+pub(crate) struct Observer {
+    pub(crate) cache: String,
     hits: ThreadLocal<ThreadHits>,
     counts: [AtomicU64; NAMES.len()],
     #[cfg(feature = "metrics")]
@@ -152,7 +157,7 @@ pub(super) struct Observer {
 }
 
 impl Observer {
-    pub(super) fn new(cache: &str) -> Self {
+    pub(crate) fn new(cache: &str) -> Self {
         Self {
             cache: cache.to_owned(),
             hits: ThreadLocal::new(),
@@ -167,7 +172,7 @@ impl Observer {
     }
 
     #[inline]
-    pub(super) fn count_hit(&self) {
+    pub(crate) fn count_hit(&self) {
         let hits = &self.hits.get_or_default().0;
         hits.store(hits.load(Relaxed) + 1, Relaxed);
     }
@@ -177,7 +182,7 @@ impl Observer {
     }
 
     /// Hits reach the metrics in batches, off the hit path.
-    pub(super) fn export_hits(&self) {
+    pub(crate) fn export_hits(&self) {
         #[cfg(feature = "metrics")]
         {
             let hits = self.hits();
@@ -192,14 +197,14 @@ impl Observer {
         self.metrics[index].increment(1);
     }
 
-    pub(super) fn listen(&self) -> Receiver<Event> {
+    pub(crate) fn listen(&self) -> Receiver<Event> {
         let (sender, receiver) = crossbeam_channel::bounded(EVENT_CAPACITY);
         lock(&self.listeners).push(sender);
         self.has_listeners.store(true, Relaxed);
         receiver
     }
 
-    pub(super) fn record(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
+    pub(crate) fn record(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
         self.count(kind as usize);
         if !self.has_listeners.load(Relaxed) {
             return;
@@ -215,26 +220,26 @@ impl Observer {
         });
     }
 
-    pub(super) fn note(&self, kind: EventKind, key: &str) {
+    pub(crate) fn note(&self, kind: EventKind, key: &str) {
         self.record(kind, Some(key), None);
     }
 
-    pub(super) fn note_each(&self, kind: EventKind, keys: &[&str]) {
+    pub(crate) fn note_each(&self, kind: EventKind, keys: &[&str]) {
         keys.iter().for_each(|key| self.note(kind, key));
     }
 
     /// Counts and logs an error that no caller will see.
-    pub(super) fn swallow(&self, kind: EventKind, error: &Error) {
+    pub(crate) fn swallow(&self, kind: EventKind, error: &Error) {
         self.record(kind, None, Some(error));
 
         // An outage is logged when its breaker opens, not for every call that it turns away.
-        let level =
-            if super::breaker::is_refusal(error) { log::Level::Debug } else { log::Level::Warn };
+        let is_refusal = std::error::Error::source(error).is_some_and(|it| it.is::<Refusal>());
+        let level = if is_refusal { log::Level::Debug } else { log::Level::Warn };
         log::log!(level, "cache {:?}: {error}", self.cache);
     }
 
     /// The result's value, with a failure swallowed as the store's.
-    pub(super) fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
+    pub(crate) fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
         result.inspect_err(|error| self.swallow(EventKind::StoreError, error)).ok()
     }
 }

@@ -6,9 +6,9 @@ use super::directory::Area;
 use super::folder::Folder;
 use super::names::escape;
 use super::table::open_table;
-use crate::process::random;
-use crate::sys::FileRole;
-use crate::versions::Versions;
+use crate::base::process::random;
+use crate::base::sys::FileRole;
+use crate::parts::versions::Versions;
 use crate::{Access, Directory, Error, ErrorKind, Result};
 
 const BINDING_FILE: &str = "binding";

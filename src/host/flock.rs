@@ -12,9 +12,9 @@ use std::time::Duration;
 // Always called by path: `File` has methods of the same names, with other error types.
 use fs2::FileExt;
 
-use crate::process::{PerProcess, lock, spawn};
-use crate::sys::FileId;
-use crate::wait::{Backoff, Deadline};
+use crate::base::process::{PerProcess, lock, spawn};
+use crate::base::sys::FileId;
+use crate::base::wait::{Backoff, Deadline};
 
 /// How long a passer-by may be in the way before it counts as a holder.
 const PASSER_BY_PATIENCE: Duration = Duration::from_millis(100);

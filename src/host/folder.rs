@@ -5,8 +5,9 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use super::names::{is_temporary, temporary_name};
-use crate::sys::{self, FileId, FileInfo, FileRole, Handle, OpenMode, Sharing};
+use crate::base::sys::{
+    self, FileId, FileInfo, FileRole, Handle, OpenMode, Sharing, is_temporary, temporary_name,
+};
 use crate::{Error, Result};
 
 /// A temporary file this old was left by a process that died.

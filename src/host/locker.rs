@@ -18,10 +18,10 @@ use super::flock;
 use super::folder::Folder;
 use super::names::escape;
 use super::place::{Anchored, Contents, Place};
-use crate::locker::Held;
-use crate::process::{Origin, random};
-use crate::sys::{self, FileId, FileRole, OpenMode};
-use crate::wait::{Backoff, Deadline};
+use crate::base::process::{Origin, random};
+use crate::base::sys::{self, FileId, FileRole, OpenMode};
+use crate::base::wait::{Backoff, Deadline};
+use crate::parts::locker::Held;
 use crate::{Directory, Error, ErrorKind, LockGuard, Locker, Result};
 
 const SUFFIX: &str = ".lock";

@@ -9,10 +9,9 @@ mod mailbox;
 mod names;
 mod place;
 pub(crate) mod store;
-pub(crate) mod sys;
 mod table;
 
-pub use directory::{Access, Directory, Filesystem};
+pub use directory::Directory;
 pub use locker::{FileLocker, FileLockerBuilder};
 pub use mailbox::{FileBackplane, FileBackplaneBuilder};
 pub use store::{FileStore, FileStoreBuilder};

@@ -4,13 +4,8 @@ use std::fmt::Write;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::process::random;
-
 /// Longer names are cut here and end in a hash.
 const READABLE_BYTES: usize = 64;
-
-/// No escaped name starts with a dot, so none can be mistaken for a temporary one.
-const TEMPORARY_PREFIX: &str = ".tmp-";
 
 /// Escapes all but lower-case letters, digits, `-`, `_` and inner dots. Capitals are escaped
 /// because Windows and macOS ignore case.
@@ -49,14 +44,6 @@ fn is_windows_device(name: &str) -> bool {
             | [b'c', b'o', b'm', b'0'..=b'9']
             | [b'l', b'p', b't', b'0'..=b'9']
     )
-}
-
-pub(crate) fn temporary_name() -> String {
-    format!("{TEMPORARY_PREFIX}{:016x}", random())
-}
-
-pub(crate) fn is_temporary(name: &str) -> bool {
-    name.starts_with(TEMPORARY_PREFIX)
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use super::directory::Area;
 use super::folder::{Folder, is_at};
-use crate::process::lock;
-use crate::sys::{self, FileId};
+use crate::base::process::lock;
+use crate::base::sys::{self, FileId};
 use crate::{Directory, Error, ErrorKind, Result};
 
 /// How often an operation starts over because its folder vanished meanwhile.

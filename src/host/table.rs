@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::folder::{Folder, is_at};
-use crate::sys::{self, Counters, FileId, FileRole, OpenMode};
+use crate::base::sys::{self, Counters, FileId, FileRole, OpenMode};
 use crate::{Error, ErrorKind, Result};
 
 const VERSION: u8 = 1;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::listener::{Channel, Start};
 use super::{Client, Command, Reply};
-use crate::message::SourceId;
-use crate::process::Origin;
+use crate::base::process::Origin;
+use crate::parts::message::SourceId;
 use crate::{Action, Backplane, Error, Message, Result, Subscription};
 
 /// A [`Backplane`] on a server's pub/sub, in FusionCache's message format.

@@ -1,7 +1,7 @@
 //! A stored value with its expiry: `RDC1\n<absolute-ms-or-0>\n<sliding-ms-or-0>\n<payload>`.
 
-use crate::clock::{Timestamp, millis};
-use crate::expiry::Lifetime;
+use crate::base::clock::{Timestamp, millis};
+use crate::parts::expiry::Lifetime;
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: &[u8] = b"RDC1\n";

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::command::Effect;
 use super::refusal::is_lasting_refusal;
 use super::{Client, Command, Executor, Reply};
-use crate::clock::millis;
+use crate::base::clock::millis;
 use crate::{Error, Result};
 
 /// The answer to [`Client::fill_get`].

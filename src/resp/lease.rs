@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::command::{Effect, IfMoving};
 use super::slot::{number_in, slot};
 use super::{Command, Executor, Reply, scripts};
-use crate::clock::millis;
-use crate::process::random;
-use crate::wait::Deadline;
+use crate::base::clock::millis;
+use crate::base::process::random;
+use crate::base::wait::Deadline;
 use crate::{ErrorKind, Result};
 
 pub(super) fn new_token() -> Vec<u8> {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::client::{Connection, Hangup};
 use super::command::Effect;
 use super::{Client, Command, Reply};
-use crate::message::SourceId;
-use crate::process::{lock, spawn};
-use crate::wait::{Backoff, Deadline};
+use crate::base::process::{lock, spawn};
+use crate::base::wait::{Backoff, Deadline};
+use crate::parts::message::SourceId;
 use crate::{Error, ErrorKind, Message, Notification, Notifier, Result};
 
 const RECONNECT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));

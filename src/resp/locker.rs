@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::lease::{LeaseKeys, holder, new_token};
 use super::renewal::{Renewed, Renewer};
 use super::{Client, Command, Executor, Reply, scripts};
-use crate::clock::millis;
-use crate::limits::{MAX_KEY_BYTES, check_size};
-use crate::locker::Held;
-use crate::process::Origin;
-use crate::wait::Deadline;
+use crate::base::clock::millis;
+use crate::base::limits::{MAX_KEY_BYTES, check_size};
+use crate::base::process::Origin;
+use crate::base::wait::Deadline;
+use crate::parts::locker::Held;
 use crate::{Error, LockGuard, Locker, Result};
 
 /// Locks that exclude threads, processes and machines through a server. Clones are cheap.

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::{Command, Executor, scripts};
 use crate::Result;
-use crate::clock::millis;
-use crate::process::{PerProcess, lock, spawn};
-use crate::wait::Deadline;
+use crate::base::clock::millis;
+use crate::base::process::{PerProcess, lock, spawn};
+use crate::base::wait::Deadline;
 
 /// So that a key outlives two renewals that fail.
 const RENEWALS_PER_LIFETIME: u32 = 4;

@@ -1,9 +1,9 @@
 //! A channel's folder, and the names of the messages in it.
 
 use crate::Result;
+use crate::base::sys::{FileId, FileKind};
 use crate::host::folder::{Folder, is_at};
 use crate::host::place::Contents;
-use crate::sys::{FileId, FileKind};
 
 /// Holds everything but messages, so that only messages raise events.
 const STAGING: &str = "staging";

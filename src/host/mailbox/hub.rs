@@ -18,8 +18,8 @@ use super::Mailbox;
 use super::channel::{Channel, is_message};
 use super::presence::Presence;
 use super::subscriber::{CHECK_INTERVAL, Mode, Subscriber};
-use crate::process::{PerProcess, lock, spawn};
-use crate::wait::Deadline;
+use crate::base::process::{PerProcess, lock, spawn};
+use crate::base::wait::Deadline;
 use crate::{Notifier, Result};
 
 /// Each system reports a rename into the folder as another of these. Opens are left out, or every

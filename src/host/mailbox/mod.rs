@@ -15,8 +15,8 @@ use self::channel::Channel;
 use self::outbox::Outbox;
 use super::directory::Area;
 use super::place::Place;
-use crate::message::SourceId;
-use crate::process::PerProcess;
+use crate::base::process::PerProcess;
+use crate::parts::message::SourceId;
 use crate::{Action, Backplane, Directory, Error, Message, Result, Subscription};
 
 /// Carries notifications between processes and users through a [`Directory`].

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::Mailbox;
 use super::channel::Serial;
 use super::sweep::{Effort, SWEEP_INTERVAL, sweep};
-use crate::process::{lock, spawn};
-use crate::sys::FileRole;
-use crate::wait::Deadline;
+use crate::base::process::{lock, spawn};
+use crate::base::sys::FileRole;
+use crate::base::wait::Deadline;
 use crate::{Message, Result};
 
 pub(super) const MAX_OUTSTANDING: usize = 65_536;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::channel::Channel;
 use crate::Result;
+use crate::base::sys::{FileId, FileRole, OpenMode};
+use crate::base::wait::Deadline;
 use crate::host::flock::{self, BRIEF_BACKOFF};
-use crate::sys::{FileId, FileRole, OpenMode};
-use crate::wait::Deadline;
 
 const LISTENERS: &str = "listeners";
 

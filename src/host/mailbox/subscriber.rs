@@ -9,9 +9,9 @@ use super::channel::Channel;
 use super::inbox::Inbox;
 use super::presence::Presence;
 use super::sweep::{Effort, SWEEP_INTERVAL, sweep};
-use crate::process::lock;
-use crate::sys::RESCAN_INTERVAL;
-use crate::wait::Deadline;
+use crate::base::process::lock;
+use crate::base::sys::RESCAN_INTERVAL;
+use crate::base::wait::Deadline;
 use crate::{Notifier, Result};
 
 /// How often the folder is checked. The OS does not report its deletion while it is open.

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::channel::{Channel, is_message};
-use crate::process::random;
+use crate::base::process::random;
 
 /// How often a janitor or a subscriber sweeps.
 pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::entry::{Entry, MAX_SHARD_NAMES};
 use super::{FileStore, Namespace};
 use crate::Result;
-use crate::backend::{Address, Backend, Browse, Found};
+use crate::parts::backend::{Address, Backend, Browse, Found};
 
 impl FileStore {
     pub(crate) fn into_browser(self) -> Box<dyn Browse> {

@@ -7,10 +7,10 @@ use std::io;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::format::{HEADER_BYTES, Header, damaged};
-use crate::backend::Address;
-use crate::bytes::put_counted;
+use crate::base::bytes::put_counted;
+use crate::base::sys::{self, OpenMode};
 use crate::host::folder::Folder;
-use crate::sys::{self, OpenMode};
+use crate::parts::backend::Address;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const LEASE_SUFFIX: &str = ".lease";

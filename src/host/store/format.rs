@@ -2,10 +2,10 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::bytes::Reader;
-use crate::clock::Timestamp;
-use crate::expiry::Lifetime;
-use crate::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::base::bytes::Reader;
+use crate::base::clock::Timestamp;
+use crate::base::limits::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use crate::parts::expiry::Lifetime;
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: [u8; 3] = *b"HCE";

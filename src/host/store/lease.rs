@@ -12,13 +12,13 @@ use std::time::Duration;
 use super::entry::EntryName;
 use super::shard::{Shard, Shards, WRITE_LOCK_TIMEOUT};
 use super::{Namespace, is_disk_full};
-use crate::backend::{IfHeld, Leases, Put};
+use crate::base::process::Origin;
+use crate::base::sys::{self, FileId, FileRole, OpenMode};
+use crate::base::wait::{Backoff, Deadline};
 use crate::host::flock;
 use crate::host::folder::Staged;
 use crate::host::place::Contents;
-use crate::process::Origin;
-use crate::sys::{self, FileId, FileRole, OpenMode};
-use crate::wait::{Backoff, Deadline};
+use crate::parts::backend::{IfHeld, Leases, Put};
 use crate::{ErrorKind, Result};
 
 /// NTFS allows 1,024 names for a file.

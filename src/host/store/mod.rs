@@ -21,10 +21,13 @@ use usage::{BLOCK_BYTES, footprint};
 use super::directory::Area;
 use super::folder::Folder;
 use super::place::Place;
-use crate::backend::{Address, Backend, Binding, Found, IfHeld, Leases, Put, Reach, fill_once};
-use crate::clock::Clock;
-use crate::limits::{MAX_VALUE_BYTES, check_key, check_size};
-use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock, sys};
+use crate::base::clock::Clock;
+use crate::base::limits::{MAX_VALUE_BYTES, check_key, check_size};
+use crate::base::sys;
+use crate::parts::backend::{
+    Address, Backend, Binding, Found, IfHeld, Leases, Put, Reach, fill_once,
+};
+use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock};
 
 /// How often a write makes room on a full disk, where other writers may take that room first.
 const MAX_FULL_DISK_RETRIES: usize = 8;

@@ -10,11 +10,11 @@ use std::time::Duration;
 use super::entry::EntryName;
 use super::format::Header;
 use super::usage::{BLOCK_BYTES, Usage, footprint};
+use crate::base::sys::{self, FileRole, OpenMode};
+use crate::base::wait::Deadline;
 use crate::host::flock::{self, BRIEF_BACKOFF};
 use crate::host::folder::{Folder, if_present};
 use crate::host::place::Contents;
-use crate::sys::{self, FileRole, OpenMode};
-use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 /// Only a process that was stopped in mid-write makes another wait this long.

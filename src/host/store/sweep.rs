@@ -11,9 +11,9 @@ use super::format::Header;
 use super::lease::holder_of;
 use super::shard::{Shard, Shards};
 use super::usage::{BLOCK_BYTES, SHARDS, footprint};
-use crate::clock::Timestamp;
-use crate::host::names::is_temporary;
-use crate::process::random;
+use crate::base::clock::Timestamp;
+use crate::base::process::random;
+use crate::base::sys::is_temporary;
 use crate::{ErrorKind, Result};
 
 /// How many live entries a step looks at.

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Result;
+use crate::base::sys::Counters;
 use crate::host::folder::Folder;
 use crate::host::table::{TableFile, open_table};
-use crate::sys::Counters;
 
 pub(super) const BLOCK_BYTES: u64 = 4096;
 pub(super) const SHARDS: usize = 256;

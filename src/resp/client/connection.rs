@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Read, Write};
 
 use super::socket::{Hangup, Socket};
 use super::url::{Endpoint, Login};
+use crate::base::wait::Deadline;
 use crate::resp::codec::{Decoder, encode};
 use crate::resp::{Command, Reply};
-use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;

@@ -27,8 +27,8 @@ use url::{Endpoint, ServerUrl, Transport};
 
 use super::command::Effect;
 use super::{Command, Executor, Reply};
-use crate::process::PerProcess;
-use crate::wait::Deadline;
+use crate::base::process::PerProcess;
+use crate::base::wait::Deadline;
 use crate::{Error, Result};
 
 /// A pool of connections to Redis, Valkey or Ruvio. Clones share it.

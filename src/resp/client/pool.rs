@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::connection::{Connection, Dialer};
 use super::url::Endpoint;
-use crate::process::lock;
+use crate::base::process::lock;
+use crate::base::wait::Deadline;
 use crate::resp::command::Effect;
 use crate::resp::{Command, Reply};
-use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 /// A blocking command that gets no connection this soon fails, and its caller looks again.

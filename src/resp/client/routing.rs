@@ -10,11 +10,11 @@ use super::Shared;
 use super::pool::Pool;
 use super::topology::{Shape, Topology};
 use super::url::Endpoint;
+use crate::base::wait::{Backoff, Deadline};
 use crate::resp::command::{Effect, IfMoving};
 use crate::resp::refusal::code;
 use crate::resp::slot::SLOTS;
 use crate::resp::{Command, Reply};
-use crate::wait::{Backoff, Deadline};
 use crate::{Error, ErrorKind, Outcome, Result};
 
 const MAX_REDIRECTS: usize = 5;

@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 
 use super::Client;
 use crate::Result;
+use crate::base::wait::Deadline;
 use crate::resp::command::Effect;
 use crate::resp::{Command, Reply};
-use crate::wait::Deadline;
 
 type Visit<'a> = dyn FnMut(&[String]) -> Result<ControlFlow<()>> + 'a;
 

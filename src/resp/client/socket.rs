@@ -6,9 +6,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::url::Endpoint;
-use crate::process::spawn;
-use crate::sys::{self, LocalSocket};
-use crate::wait::Deadline;
+use crate::base::process::spawn;
+use crate::base::sys::{self, LocalSocket};
+use crate::base::wait::Deadline;
 
 /// The system's resolver has no time-out, so it runs on threads, of which this many may hang.
 const MAX_RESOLVING_THREADS: usize = 64;
@@ -134,7 +134,8 @@ fn connect_tcp(host: &str, port: u16, deadline: Deadline) -> io::Result<TcpStrea
 }
 
 fn resolve(host: &str, port: u16, deadline: Deadline) -> io::Result<Vec<SocketAddr>> {
-    static RESOLVING: crate::process::PerProcess<()> = crate::process::PerProcess::new();
+    static RESOLVING: crate::base::process::PerProcess<()> =
+        crate::base::process::PerProcess::new();
     let running = RESOLVING.get();
     if Arc::strong_count(&running) > MAX_RESOLVING_THREADS {
         return Err(io::Error::other("too many host name look-ups are under way"));

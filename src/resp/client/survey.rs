@@ -7,11 +7,11 @@ use super::Shared;
 use super::connection::Dialer;
 use super::topology::{Layout, Topology};
 use super::url::Endpoint;
+use crate::base::wait::Deadline;
 use crate::resp::command::Effect;
 use crate::resp::refusal::is_lasting_refusal;
 use crate::resp::slot::SLOTS;
 use crate::resp::{Command, Reply};
-use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 /// One silent server may take this part of a call's time, so that others can still be asked.

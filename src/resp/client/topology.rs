@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::pool::{Pool, PoolSize};
 use super::url::Endpoint;
-use crate::process::lock;
+use crate::base::process::lock;
+use crate::base::wait::Deadline;
 use crate::resp::slot::{SLOTS, slot};
-use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Result};
 
 /// Bounds the connections that redirects can make a client open.

@@ -6,7 +6,7 @@ use super::keyspace::Keyspace;
 use super::leased::{Leased, Term};
 use super::{CACHE_LEASE, RespStore};
 use crate::Result;
-use crate::backend::{Address, Backend, Browse, Found};
+use crate::parts::backend::{Address, Backend, Browse, Found};
 use crate::resp::Client;
 
 /// A cache's records as the store keeps them never slide, so reading one renews nothing.

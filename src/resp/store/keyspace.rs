@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Address, Found};
-use crate::clock::{Clock, Timestamp};
-use crate::expiry::Lifetime;
-use crate::limits::check_size;
+use crate::base::clock::{Clock, Timestamp};
+use crate::base::limits::check_size;
+use crate::parts::backend::{Address, Found};
+use crate::parts::expiry::Lifetime;
 use crate::resp::command::Effect;
 use crate::resp::envelope::{Envelope, NativeExpiry};
 use crate::resp::lease::LeaseKeys;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::keyspace::{Keyspace, Sealed};
-use crate::backend::{Address, Backend, Found, IfHeld, Leases, Put, Replaces};
-use crate::process::Origin;
+use crate::base::process::Origin;
+use crate::base::wait::Deadline;
+use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put, Replaces};
 use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
 use crate::resp::renewal::{Renewed, Renewer};
 use crate::resp::{Command, Reply, scripts};
-use crate::wait::Deadline;
 use crate::{Expiry, Result};
 
 /// A larger batch claims this many keys first, to learn cheaply that another batch is ahead of it.

@@ -18,8 +18,8 @@ use super::envelope::RESERVED_BYTES;
 use super::fill::has_fill_commands;
 use super::renewal::Renewer;
 use super::{Client, Executor};
-use crate::backend::{Address, Backend, Binding, Reach, fill_once};
-use crate::limits::MAX_KEY_BYTES;
+use crate::base::limits::MAX_KEY_BYTES;
+use crate::parts::backend::{Address, Backend, Binding, Reach, fill_once};
 use crate::{Error, Expiry, Result, Store};
 
 const LARGEST_VALUE: usize = MAX_BULK_BYTES - RESERVED_BYTES;

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::keyspace::Keyspace;
-use crate::clock::{Clock, Timestamp};
+use crate::base::clock::{Clock, Timestamp};
+use crate::base::wait::Deadline;
 use crate::resp::envelope::NativeExpiry;
 use crate::resp::fill::{fill_get, fill_set};
 use crate::resp::{Command, Fill, FillToken};
-use crate::wait::Deadline;
 use crate::{Error, ErrorKind, Expiry, Outcome, Result};
 
 /// `FILLSET` needs a lifetime, so a value with none gets this one, and is then made persistent.

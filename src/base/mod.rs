@@ -1,0 +1,10 @@
+//! What every other layer stands on: errors, time, waiting, and the operating system.
+
+pub(crate) mod access;
+pub(crate) mod bytes;
+pub(crate) mod clock;
+pub(crate) mod error;
+pub(crate) mod limits;
+pub(crate) mod process;
+pub(crate) mod sys;
+pub(crate) mod wait;

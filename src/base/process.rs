@@ -1,0 +1,92 @@
+//! State that belongs to one process, and must not be carried into a forked child.
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use crate::base::sys;
+use crate::{Error, ErrorKind, Result};
+
+/// Locks `mutex`. No state here is left half-changed by a panic, so poisoning is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Remembers which process made something, to tell it from a copy inherited through `fork`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin(u64);
+
+impl Origin {
+    pub(crate) fn here() -> Self {
+        sys::count_forks();
+        Self(sys::forks())
+    }
+
+    pub(crate) fn is_here(self) -> bool {
+        self.0 == sys::forks()
+    }
+}
+
+/// A value that is made on first use, and made again in a forked child.
+#[derive(Debug)]
+pub(crate) struct PerProcess<T>(Mutex<Option<(Origin, Arc<T>)>>);
+
+impl<T> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let _no_fork = sys::hold_off_forks();
+        let mut slot = lock(&self.0);
+        if let Some((_, value)) = slot.as_ref().filter(|(origin, _)| origin.is_here()) {
+            return value.clone();
+        }
+        // The parent's value may own threads that do not exist here, so it is never dropped.
+        std::mem::forget(slot.take());
+        slot.insert((Origin::here(), Arc::new(make()))).1.clone()
+    }
+
+    pub(crate) fn get(&self) -> Arc<T>
+    where
+        T: Default,
+    {
+        self.get_or_init(T::default)
+    }
+}
+
+impl<T> Default for PerProcess<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        std::mem::forget(lock(&self.0).take_if(|(origin, _)| !origin.is_here()));
+    }
+}
+
+/// A random number that a forked child does not repeat.
+pub(crate) fn random() -> u64 {
+    // The program shares the thread's generator, and may have seeded it before a fork.
+    thread_local!(static SEEDED_IN: Cell<Option<Origin>> = const { Cell::new(None) });
+    if !SEEDED_IN.get().is_some_and(Origin::is_here) {
+        SEEDED_IN.set(Some(Origin::here()));
+        if let Err(error) = rand::rng().reseed() {
+            log::error!("cannot reseed the random generator: {error}");
+        }
+    }
+    rand::random()
+}
+
+/// Starts a detached thread named `hostcache-{role}`.
+pub(crate) fn spawn(role: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    match thread::Builder::new().name(format!("hostcache-{role}")).spawn(work) {
+        Ok(_) => Ok(()),
+        Err(cause) => {
+            let message = format!("cannot start the {role} thread: {cause}");
+            Err(Error::new(ErrorKind::Io, message).caused_by(cause))
+        }
+    }
+}

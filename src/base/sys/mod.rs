@@ -1,0 +1,69 @@
+//! Everything that differs between operating systems, and all `unsafe` code.
+
+#![allow(unsafe_code)]
+
+mod counters;
+mod temporary;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+use std::time::{Duration, SystemTime};
+
+pub(crate) use counters::Counters;
+pub(crate) use temporary::{is_temporary, temporary_name};
+#[cfg(unix)]
+pub(crate) use unix::*;
+#[cfg(windows)]
+pub(crate) use windows::*;
+
+/// How often a watched folder is listed anyway. On macOS, events can be late or missing.
+pub(crate) const RESCAN_INTERVAL: Duration =
+    Duration::from_secs(if cfg!(target_os = "macos") { 1 } else { 5 });
+
+/// Whether others can still read and write a file that is locked.
+pub(crate) const LOCKS_ARE_ADVISORY: bool = cfg!(unix);
+
+/// Tells files apart. It stays unique only while the file is open, because ids are reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    volume: u64,
+    index: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    Regular,
+    Directory,
+    /// A link, pipe, socket or device.
+    Special,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FileInfo {
+    pub(crate) id: FileId,
+    pub(crate) kind: FileKind,
+    pub(crate) len: u64,
+    pub(crate) links: u64,
+    pub(crate) modified: SystemTime,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OpenMode {
+    Read,
+    ReadWrite,
+}
+
+/// What other accounts do with a file in a directory that is open to everyone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileRole {
+    /// They read it.
+    Data,
+    /// They lock it.
+    Lock,
+}
+
+fn not_a_regular_file() -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::InvalidData, "it is not a regular file")
+}

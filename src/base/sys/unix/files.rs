@@ -1,0 +1,248 @@
+//! File operations relative to an open directory, so that no planted link can redirect them.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Stat};
+use rustix::io::Errno;
+
+use super::Sharing;
+use crate::base::sys::{
+    FileId, FileInfo, FileKind, FileRole, OpenMode, not_a_regular_file, temporary_name,
+};
+
+/// `NONBLOCK` keeps a planted pipe from hanging the open.
+const CAREFULLY: OFlags =
+    OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+
+/// An open directory.
+#[derive(Debug)]
+pub(crate) struct Handle(File);
+
+impl Handle {
+    /// Opens the directory at `path`, whose last component must not be a link.
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        open_directory(CWD, path).map(Self)
+    }
+
+    /// Creates the directory at `path`, unless something is there.
+    pub(crate) fn create(path: &Path, sharing: &Sharing) -> io::Result<()> {
+        create_directory(CWD, path, |made| sharing.apply(made))
+    }
+
+    pub(crate) fn open_child(&self, name: &str) -> io::Result<Self> {
+        open_directory(self.0.as_fd(), Path::new(name)).map(Self)
+    }
+
+    /// Creates a subdirectory, unless something has that name.
+    pub(crate) fn create_child(&self, name: &str, sharing: &Sharing) -> io::Result<()> {
+        create_directory(self.0.as_fd(), Path::new(name), |made| sharing.apply(made))
+    }
+
+    pub(super) fn file(&self) -> &File {
+        &self.0
+    }
+
+    /// A file whose lock stands for this directory's. Each `Handle` locks on its own behalf.
+    pub(crate) fn lock_target(&self) -> io::Result<&File> {
+        Ok(&self.0)
+    }
+
+    /// Keeps systemd-tmpfiles from ageing out anything below, for as long as this stays open.
+    pub(crate) fn protect_from_cleaners(&self) {
+        // It fails only while a cleaner is at work in here, and the next process tries again.
+        fs2::FileExt::try_lock_shared(&self.0).ok();
+    }
+
+    pub(crate) fn id(&self) -> io::Result<FileId> {
+        Ok(file_info(&self.0)?.id)
+    }
+
+    /// Opens a regular file. Anything else is `InvalidData`.
+    pub(crate) fn open_file(&self, name: &str, mode: OpenMode) -> io::Result<(File, FileInfo)> {
+        let access = if mode == OpenMode::Read { OFlags::RDONLY } else { OFlags::RDWR };
+        let file = match fs::openat(&self.0, name, access | CAREFULLY, Mode::empty()) {
+            Err(Errno::LOOP | Errno::NXIO | Errno::ISDIR | Errno::OPNOTSUPP) => {
+                return Err(not_a_regular_file());
+            }
+            opened => File::from(opened?),
+        };
+        let info = file_info(&file)?;
+        if info.kind == FileKind::Regular { Ok((file, info)) } else { Err(not_a_regular_file()) }
+    }
+
+    /// Creates a file that must not exist. Its mode is right only once this returns, so `name`
+    /// must be one that nobody else opens.
+    pub(crate) fn create_file(
+        &self,
+        name: &str,
+        sharing: &Sharing,
+        role: FileRole,
+    ) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | CAREFULLY;
+        let file = File::from(fs::openat(&self.0, name, flags, Mode::RUSR | Mode::WUSR)?);
+        file.set_permissions(Permissions::from_mode(sharing.file_mode(role)))?;
+        Ok(file)
+    }
+
+    /// Describes `name` itself, not what it links to.
+    pub(crate) fn info(&self, name: &str) -> io::Result<FileInfo> {
+        Ok(describe(&fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?))
+    }
+
+    /// Gives the file `name` the further name `new_name` in `to`, unless that is taken.
+    pub(crate) fn link(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
+        Ok(fs::linkat(&self.0, name, &to.0, new_name, AtFlags::empty())?)
+    }
+
+    /// Moves the file `name` to `new_name` in `to`, which no reader has open.
+    pub(crate) fn rename(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
+        Ok(fs::renameat(&self.0, name, &to.0, new_name)?)
+    }
+
+    /// Moves the file `name` over `target`, which exists and may be open.
+    pub(crate) fn replace(&self, name: &str, target: &str) -> io::Result<()> {
+        // On ext4, renaming over a file forces its blocks out, and takes five times as long.
+        match fs::renameat_with(&self.0, name, &self.0, target, RenameFlags::EXCHANGE) {
+            Ok(()) => self.remove(name),
+            Err(_) => self.rename(name, self, target),
+        }
+    }
+
+    /// Removes a file or an empty directory. The name is free at once, even if the file is open.
+    pub(crate) fn remove(&self, name: &str) -> io::Result<()> {
+        match fs::unlinkat(&self.0, name, AtFlags::empty()) {
+            Err(error @ (Errno::ISDIR | Errno::PERM)) => {
+                Ok(fs::unlinkat(&self.0, name, AtFlags::REMOVEDIR).map_err(|_| error)?)
+            }
+            unlinked => Ok(unlinked?),
+        }
+    }
+
+    /// The names in the directory, in no order. Those that are not UTF-8 are not ours.
+    pub(crate) fn names(&self) -> io::Result<impl Iterator<Item = io::Result<String>> + use<>> {
+        Ok(fs::Dir::read_from(&self.0)?.filter_map(|entry| match entry {
+            Ok(entry) => {
+                let name = entry.file_name().to_str().ok()?;
+                (name != "." && name != "..").then(|| Ok(name.to_owned()))
+            }
+            Err(error) => Some(Err(error.into())),
+        }))
+    }
+}
+
+fn open_directory(parent: BorrowedFd<'_>, path: &Path) -> io::Result<File> {
+    match fs::openat(parent, path, OFlags::RDONLY | OFlags::DIRECTORY | CAREFULLY, Mode::empty()) {
+        Err(Errno::LOOP) => Err(Errno::NOTDIR.into()),
+        opened => Ok(opened?.into()),
+    }
+}
+
+/// Makes the directory under another name first, so that nobody meets it with the umask's mode.
+pub(super) fn create_directory(
+    parent: BorrowedFd<'_>,
+    path: &Path,
+    prepare: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let staged = path.with_file_name(temporary_name());
+    fs::mkdirat(parent, &staged, Mode::RWXU)?;
+    let published = (|| {
+        let made = match open_directory(parent, &staged) {
+            // The umask took away even the owner's rights.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                fs::chmodat(parent, &staged, Mode::RWXU, AtFlags::empty())?;
+                open_directory(parent, &staged)?
+            }
+            opened => opened?,
+        };
+        prepare(&made)?;
+        match fs::renameat_with(parent, &staged, parent, path, RenameFlags::NOREPLACE) {
+            // This filesystem lacks the flag. A plain rename may replace a peer's new, empty
+            // directory, which the peer then handles like a wipe.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+                fs::renameat(parent, &staged, parent, path)
+            }
+            renamed => renamed,
+        }
+        .map_err(io::Error::from)
+    })();
+    published.or_else(|error| {
+        fs::unlinkat(parent, &staged, AtFlags::REMOVEDIR).ok();
+        fs::statat(parent, path, AtFlags::SYMLINK_NOFOLLOW).map(drop).map_err(|_| error)
+    })
+}
+
+/// Opens a file below `folder` for reading in one step, if no link is on the way and it is one that
+/// `sharing` could have made. Another user may have put their own folder at this path.
+#[cfg(target_os = "linux")]
+pub(crate) fn open_directly(
+    folder: &Path,
+    names: &[&str],
+    sharing: &Sharing,
+) -> Option<(File, FileInfo)> {
+    let mut path = std::path::PathBuf::with_capacity(folder.as_os_str().len() + 64);
+    path.push(folder);
+    path.extend(names);
+    let file = fs::openat2(
+        CWD,
+        path,
+        OFlags::RDONLY | CAREFULLY,
+        Mode::empty(),
+        fs::ResolveFlags::NO_SYMLINKS,
+    )
+    .ok()?;
+    let stat = fs::fstat(&file).ok()?;
+    let is_ours = match sharing {
+        Sharing::Owner(user) => stat.st_uid == *user,
+        Sharing::Group(group) => stat.st_gid == *group,
+        Sharing::Everyone => false,
+    };
+    let info = describe(&stat);
+    (is_ours && info.kind == FileKind::Regular && info.links == 1).then(|| (file.into(), info))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn open_directly(_: &Path, _: &[&str], _: &Sharing) -> Option<(File, FileInfo)> {
+    None
+}
+
+pub(crate) fn canonical(path: &Path) -> io::Result<std::path::PathBuf> {
+    path.canonicalize()
+}
+
+pub(crate) fn file_info(file: &File) -> io::Result<FileInfo> {
+    Ok(describe(&fs::fstat(file)?))
+}
+
+/// Which file or directory `path` names at present.
+pub(crate) fn path_id(path: &Path) -> io::Result<FileId> {
+    Ok(describe(&fs::lstat(path)?).id)
+}
+
+pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(buffer, offset)
+}
+
+pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    file.write_all_at(bytes, offset)
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the field types differ between systems")]
+fn describe(stat: &Stat) -> FileInfo {
+    let modified = Duration::new(stat.st_mtime.max(0) as u64, stat.st_mtime_nsec as u32);
+    FileInfo {
+        id: FileId { volume: stat.st_dev as u64, index: stat.st_ino as u64 },
+        kind: match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => FileKind::Regular,
+            FileType::Directory => FileKind::Directory,
+            _ => FileKind::Special,
+        },
+        len: stat.st_size as u64,
+        links: stat.st_nlink as u64,
+        modified: UNIX_EPOCH.checked_add(modified).unwrap_or(UNIX_EPOCH),
+    }
+}

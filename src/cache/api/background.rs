@@ -1,0 +1,280 @@
+//! Loads that may outlast their caller: those with a time-out, and those ahead of expiry.
+//!
+//! A worker runs the ordinary load path, so the key keeps its turn and its lease for as long as
+//! the loader runs, and a write defeats it like any other load.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use crate::base::limits::check_key;
+use crate::base::process::lock;
+use crate::base::wait::Deadline;
+use crate::cache::engine::Value;
+use crate::cache::engine::load::{Load, Peek, Purpose};
+use crate::cache::engine::workers::{Reservation, Workers};
+use crate::cache::memory::in_flight::Ticket;
+use crate::cache::stats::EventKind;
+use crate::parts::versions::Counter;
+use crate::{Answer, Cache, Entry, Error, ErrorKind, LoadError, Result};
+
+/// While another process refreshes a value, this one asks after it this often.
+const REFRESH_RETRY: Duration = Duration::from_secs(1);
+
+/// How often a caller that waits for another's job looks for a write by a different process.
+const RECHECK: Duration = Duration::from_millis(25);
+
+type Loaded<V, E> = Result<Answer<V>, LoadError<E>>;
+
+/// A loader that goes to its job, unless its caller takes it back first.
+struct Unclaimed<F>(Arc<Mutex<Option<F>>>);
+
+impl<F> Unclaimed<F> {
+    fn new(loader: F) -> Self {
+        Self(Arc::new(Mutex::new(Some(loader))))
+    }
+
+    fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    fn claim(&self) -> Option<F> {
+        lock(&self.0).take()
+    }
+}
+
+/// When a caller stops waiting.
+struct Limits {
+    soft: Option<Deadline>,
+    hard: Option<Deadline>,
+}
+
+impl Limits {
+    /// The soft limit applies only where there is a value to fall back on.
+    fn nearest<V>(&self, peek: &Peek<V>) -> Option<Deadline> {
+        self.soft.filter(|_| matches!(peek, Peek::Fallback)).into_iter().chain(self.hard).min()
+    }
+}
+
+impl<V: Clone + Send + Sync + 'static> Cache<V> {
+    /// Like [`fetch`](Self::fetch), with a loader that may go on after the call returns. Only this
+    /// call honours [`soft_timeout`](crate::Options::soft_timeout),
+    /// [`hard_timeout`](crate::Options::hard_timeout) and
+    /// [`refresh_ahead`](crate::Options::refresh_ahead).
+    ///
+    /// Where one of those applies, the loader runs on a background thread, and its panic counts
+    /// as a failure. Otherwise it runs on the caller's thread. If a loader hangs, a later call
+    /// starts another after twice [`wait`](crate::Options::wait).
+    ///
+    /// ```
+    /// use hostcache::{Answer, Cache};
+    /// use std::time::Duration;
+    ///
+    /// let cache = Cache::builder("rates")
+    ///     .stale_if_error(Duration::from_secs(3600))
+    ///     .soft_timeout(Duration::from_millis(100))
+    ///     .refresh_ahead(Duration::from_secs(30))
+    ///     .build()?;
+    /// let rate = cache.fetch_detached("EUR", |_| Ok::<_, std::io::Error>(1.08))?;
+    /// assert_eq!(rate, Answer::Fresh(1.08));
+    /// assert!(cache.wait_for_background(Duration::from_secs(5)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`get_or_load`](Self::get_or_load). With no stale value, a hard time-out is
+    /// [`ErrorKind::Timeout`], a panic is [`ErrorKind::LoadFailed`], and a full queue of
+    /// background loads is [`ErrorKind::Unavailable`].
+    #[inline]
+    pub fn fetch_detached<E: Send + 'static>(
+        &self,
+        key: &str,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
+    ) -> Result<Answer<V>, LoadError<E>> {
+        match self.engine.hit(key, |life, now| !life.is_refresh_due(now)) {
+            Some(value) => Ok(Answer::Fresh(value)),
+            None => self.load_detached(key, loader),
+        }
+    }
+
+    /// Waits until no load is running in the background and no invalidation is queued, and says
+    /// whether that happened in time. Call it before the program exits or forks.
+    #[must_use = "`false` means that a load or an invalidation is still pending"]
+    pub fn wait_for_background(&self, timeout: Duration) -> bool {
+        let deadline = Deadline::after(timeout);
+        self.engine.upkeep();
+        self.workers().await_idle(deadline) && self.engine.store.backlog.await_empty(deadline)
+    }
+
+    fn workers(&self) -> Arc<Workers> {
+        self.engine.workers.get_or_init(|| Workers::new(self.engine.max_threads))
+    }
+
+    #[inline(never)]
+    fn load_detached<E: Send + 'static>(
+        &self,
+        key: &str,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
+    ) -> Loaded<V, E> {
+        check_key(key)?;
+        let limits = Limits {
+            soft: self.options.soft_timeout.map(Deadline::after),
+            hard: self.options.hard_timeout.map(Deadline::after),
+        };
+        let keys = [key];
+        let mut load = Load::new(&self.engine, &keys, &self.options, Purpose::Answer);
+        let reservation = loop {
+            let peek = match load.peek()? {
+                Peek::Answer(answer) => return Ok(answer),
+                Peek::RefreshDue(answer) => {
+                    self.start_refresh(key, loader);
+                    return Ok(answer);
+                }
+                missing => missing,
+            };
+            let Some(limit) = limits.nearest(&peek) else { return load.run_one(loader) };
+            if let Some(reservation) = self.reserve(key) {
+                break (reservation, limit);
+            }
+            if limit.has_passed() {
+                if let Some(given_up) = self.give_up(&mut load, key, &limits) {
+                    return Ok(given_up?);
+                }
+            } else {
+                self.await_other_job(key, limit);
+            }
+        };
+        let (reservation, mut limit) = reservation;
+        let loader = Unclaimed::new(loader);
+        let result = match self.submit(reservation, Purpose::Answer, loader.share()) {
+            Ok(result) => result,
+            Err(error) => return Ok(load.fall_back_one().ok_or(error)?),
+        };
+        loop {
+            match result.recv_timeout(limit.remaining()) {
+                Ok(loaded) => return loaded,
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Err(panicked().into()),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+            }
+            if let Some(given_up) = self.give_up(&mut load, key, &limits) {
+                return Ok(given_up?);
+            }
+            // With no limit left, a job that is still queued could be waiting for this very thread.
+            if limits.hard.is_none()
+                && let Some(loader) = loader.claim()
+            {
+                return load.run_one(loader);
+            }
+            limit = limits.hard.unwrap_or(Deadline::after(Duration::MAX));
+        }
+    }
+
+    /// What a caller whose time is up gets. `None` if that was the soft limit, and the fallback
+    /// has been removed meanwhile.
+    fn give_up(
+        &self,
+        load: &mut Load<'_, V>,
+        key: &str,
+        limits: &Limits,
+    ) -> Option<Result<Answer<V>>> {
+        let timed_out = || {
+            Error::new(
+                ErrorKind::Timeout,
+                "the load is taking longer than hard_timeout, and goes on in the background",
+            )
+        };
+        let given_up = match load.fall_back_one() {
+            Some(answer) => Ok(answer),
+            // A write may have brought a value since, which needs no `stale_if_error`.
+            None if limits.hard?.has_passed() => load.peek().and_then(|peek| match peek {
+                Peek::Answer(answer) | Peek::RefreshDue(answer) => Ok(answer),
+                Peek::Fallback | Peek::Nothing => Err(timed_out()),
+            }),
+            None => return None,
+        };
+        self.engine.observer().note(EventKind::LoadTimeout, key);
+        Some(given_up)
+    }
+
+    /// `None` if this process is loading the key already.
+    fn reserve(&self, key: &str) -> Option<Reservation> {
+        // In this order, because a job gives up its reservation only once it has the turn.
+        let reservation = self.workers().reserve(key)?;
+        (!self.is_worth_awaiting(&self.engine.local.activity.ticket(key))).then_some(reservation)
+    }
+
+    /// Whether a load is under way that no write has outdated, and that does not seem to hang.
+    fn is_worth_awaiting(&self, ticket: &Ticket<'_>) -> bool {
+        ticket.present_turn().is_some_and(|turn| {
+            turn.stamp == self.engine.local.versions.stamp(Counter::of_key(ticket.key))
+                && turn.at.elapsed() < self.options.patience()
+        })
+    }
+
+    fn await_other_job(&self, key: &str, limit: Deadline) {
+        self.workers().await_reservation(key, limit);
+        let ticket = self.engine.local.activity.ticket(key);
+        while self.is_worth_awaiting(&ticket)
+            && !limit.has_passed()
+            && !ticket.await_turn(limit.min(Deadline::after(RECHECK)))
+        {}
+    }
+
+    fn start_refresh<E: Send + 'static>(
+        &self,
+        key: &str,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
+    ) {
+        if let Some(reservation) = self.reserve(key)
+            && self.submit(reservation, Purpose::Refresh, Unclaimed::new(loader)).is_err()
+        {
+            self.engine.local.postpone_refresh(key, REFRESH_RETRY);
+        }
+    }
+
+    fn submit<E: Send + 'static>(
+        &self,
+        reservation: Reservation,
+        purpose: Purpose,
+        loader: Unclaimed<impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static>,
+    ) -> Result<mpsc::Receiver<Loaded<V, E>>> {
+        let (cache, key, (sender, result)) =
+            (self.clone(), reservation.key.clone(), mpsc::sync_channel(1));
+        let job = move |reservation| {
+            if let Some(loader) = loader.claim() {
+                // The caller may have stopped waiting.
+                sender.send(run_job(&cache, reservation, purpose, loader)).ok();
+            }
+        };
+        let submitted = reservation.submit(Box::new(job));
+        submitted.inspect_err(|error| {
+            self.engine.observer().record(EventKind::BackgroundFull, Some(&key), Some(error))
+        })?;
+        Ok(result)
+    }
+}
+
+fn panicked() -> Error {
+    Error::new(ErrorKind::LoadFailed, "the load panicked on a background thread")
+}
+
+fn run_job<V: Value, E>(
+    cache: &Cache<V>,
+    reservation: Reservation,
+    purpose: Purpose,
+    loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
+) -> Loaded<V, E> {
+    let key = reservation.key.clone();
+    let mut reservation = Some(reservation);
+    let contained = |entry: &mut Entry<V>| {
+        reservation = None;
+        catch_unwind(AssertUnwindSafe(|| loader(entry).map_err(LoadError::Loader)))
+            .unwrap_or_else(|_| Err(panicked().into()))
+    };
+    let loaded =
+        Load::new(&cache.engine, &[&key], &cache.options, purpose).resumed().run_one(contained);
+    if purpose == Purpose::Refresh {
+        cache.engine.local.postpone_refresh(&key, REFRESH_RETRY);
+    }
+    loaded.map_err(LoadError::into_inner)
+}

@@ -1,0 +1,258 @@
+//! The handle to a cache, and its calls for one key.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::base::clock::Timestamp;
+use crate::base::limits::check_key;
+use crate::cache::engine::load::{Load, Purpose};
+use crate::cache::engine::{Announcer, Engine};
+use crate::cache::model::freshness::Life;
+use crate::{
+    Action, Answer, Entry, Error, Event, LoadError, Options, Result, Stats, Subscription, Target,
+};
+
+/// A cache in memory (L1), in front of a store that processes share (L2).
+///
+/// Clones are cheap and share everything. A hit clones its value, so wrap large ones in an `Arc`.
+/// A value's `Clone` and `Drop` must not call the cache. Keys are any text of up to 128 KiB.
+///
+/// ```
+/// use hostcache::{Access, Cache, Directory};
+/// use std::time::Duration;
+///
+/// # let temp = tempfile::tempdir()?;
+/// # let path = temp.path();
+/// let dir = Directory::open(path, Access::Owner)?;
+/// let cache = Cache::<String>::builder("products").directory(&dir).ttl(Duration::from_secs(60)).build()?;
+///
+/// let name = cache.get_or_load("42", || Ok::<_, std::io::Error>("teapot".to_owned()))?;
+/// assert_eq!(cache.get("42")?, Some(name));
+///
+/// cache.remove("42")?;
+/// assert_eq!(cache.get("42")?, None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Cache<V> {
+    pub(super) engine: Arc<Engine<V>>,
+    pub(super) options: Arc<Options>,
+}
+
+impl<V: Clone + Send + Sync + 'static> Cache<V> {
+    /// A handle to the same cache whose calls use `options`, and this handle's for the rest.
+    ///
+    /// ```
+    /// use hostcache::{Cache, Options};
+    /// use std::time::Duration;
+    ///
+    /// let cache = Cache::builder("prices").build()?;
+    /// cache.with(Options::new().ttl(Duration::from_secs(5)).tag("drinks")).set("tea", 3)?;
+    /// cache.remove_by_tag("drinks")?;
+    /// assert_eq!(cache.get("tea")?, None);
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with(&self, options: Options) -> Self {
+        Self { engine: self.engine.clone(), options: Arc::new(options.over(&self.options)) }
+    }
+
+    /// The fresh value of `key`. A failure of the store is a counted, logged miss.
+    ///
+    /// # Errors
+    /// Fails if the key is past the limit.
+    #[inline]
+    pub fn get(&self, key: &str) -> Result<Option<V>> {
+        match self.engine.hit(key, |_, _| true) {
+            Some(value) => Ok(Some(value)),
+            None => Ok(self.read_one(key, |life| life.fresh_until)?.map(Answer::into_value)),
+        }
+    }
+
+    /// The value of `key` even if it has expired, for as long as it may serve as a fallback.
+    ///
+    /// # Errors
+    /// Fails if the key is past the limit.
+    pub fn get_stale(&self, key: &str) -> Result<Option<Answer<V>>> {
+        self.read_one(key, |life| life.stale_until)
+    }
+
+    #[inline(never)]
+    fn read_one(
+        &self,
+        key: &str,
+        served_until: fn(&Life) -> Timestamp,
+    ) -> Result<Option<Answer<V>>> {
+        check_key(key)?;
+        Ok(self.engine.read(&[key], served_until).pop().flatten())
+    }
+
+    /// The value of `key`, from `loader` if the cache has no fresh one.
+    ///
+    /// One loader runs at a time for a key, across threads and processes; other callers wait for
+    /// its value. If the key is written meanwhile, the value goes to its own caller alone. If the
+    /// store fails, the value is still returned.
+    ///
+    /// To cache "no such row", make the value an `Option`, as the example on [`Entry`] does. This
+    /// call ignores `soft_timeout`, `hard_timeout` and `refresh_ahead`, which need
+    /// [`fetch_detached`](Self::fetch_detached).
+    ///
+    /// # Errors
+    /// [`LoadError::Loader`] holds the loader's error, unless a stale value covers it. The cache
+    /// fails if the key or a tag is past its limit, if this thread is already loading the key, or
+    /// as [`Options::on_wait_timeout`] and [`Options::share_failures`] ask.
+    #[inline]
+    pub fn get_or_load<E>(
+        &self,
+        key: &str,
+        loader: impl FnOnce() -> Result<V, E>,
+    ) -> Result<V, LoadError<E>> {
+        self.get_or_load_with(key, |_| loader())
+    }
+
+    /// Like [`get_or_load`](Self::get_or_load), with a loader that controls its [`Entry`].
+    ///
+    /// # Errors
+    /// As for [`get_or_load`](Self::get_or_load).
+    #[inline]
+    pub fn get_or_load_with<E>(
+        &self,
+        key: &str,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
+    ) -> Result<V, LoadError<E>> {
+        self.fetch(key, loader).map(Answer::into_value)
+    }
+
+    /// Like [`get_or_load_with`](Self::get_or_load_with), and says whether the value is stale.
+    ///
+    /// # Errors
+    /// As for [`get_or_load`](Self::get_or_load).
+    #[inline]
+    pub fn fetch<E>(
+        &self,
+        key: &str,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
+    ) -> Result<Answer<V>, LoadError<E>> {
+        match self.engine.hit(key, |_, _| true) {
+            Some(value) => Ok(Answer::Fresh(value)),
+            None => self.load_one(key, loader),
+        }
+    }
+
+    #[inline(never)]
+    fn load_one<E>(
+        &self,
+        key: &str,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
+    ) -> Result<Answer<V>, LoadError<E>> {
+        check_key(key)?;
+        Load::new(&self.engine, &[key], &self.options, Purpose::Answer).run_one(loader)
+    }
+
+    /// Stores `value`, and defeats any load of `key` that is under way.
+    ///
+    /// After changing a database row, prefer [`remove`](Self::remove): two writers can reach the
+    /// database in one order and the cache in the other, which leaves the older value cached.
+    ///
+    /// # Errors
+    /// Fails if the key, a tag or the encoded value (64 MiB, less 64 KiB) is past its limit, if
+    /// the value cannot be encoded, or if the store or backplane fails.
+    ///
+    /// The old value is outdated even then, so the key is removed instead. The same happens if the
+    /// codec, the weigher or a store of your own panics. While the store is down, this process
+    /// stops serving the old value at once, and removes it for the others as soon as it can.
+    pub fn set(&self, key: &str, value: V) -> Result<()> {
+        self.engine.set(key, value, &self.options)
+    }
+
+    /// Removes `key`, also as a fallback, and defeats any load of it that is under way.
+    ///
+    /// # Errors
+    /// Fails if the key is past the limit, or the store or backplane fails.
+    pub fn remove(&self, key: &str) -> Result<()> {
+        self.engine.invalidate(Target::Key(key), Action::Remove)
+    }
+
+    /// Like [`remove`](Self::remove), but keeps the value as a fallback.
+    ///
+    /// The next loader still sees it as [`Entry::previous`], so this is the call for an access token
+    /// that was rejected while its refresh token is still good.
+    ///
+    /// # Errors
+    /// As for [`remove`](Self::remove).
+    pub fn expire(&self, key: &str) -> Result<()> {
+        self.engine.invalidate(Target::Key(key), Action::Expire)
+    }
+
+    /// Removes every entry that has `tag`, including those being loaded. It visits none of them.
+    ///
+    /// # Errors
+    /// Fails if the tag is over 256 bytes, or the store or backplane fails.
+    pub fn remove_by_tag(&self, tag: &str) -> Result<()> {
+        self.engine.invalidate(Target::Tag(tag), Action::Remove)
+    }
+
+    /// Removes every entry, including those being loaded. It visits none of them, so their bytes
+    /// stay in the store until they expire or are evicted. To delete a secret's bytes, use
+    /// [`remove`](Self::remove).
+    ///
+    /// # Errors
+    /// Fails if the store or backplane fails.
+    pub fn clear(&self) -> Result<()> {
+        self.engine.invalidate(Target::All, Action::Remove)
+    }
+
+    /// Listens to the writes of other processes, and of handles that were built separately. Loads
+    /// are not writes.
+    ///
+    /// # Errors
+    /// Fails if the cache has no directory, server or backplane, or listening could not start.
+    pub fn subscribe(&self) -> Result<Subscription> {
+        match &self.engine.announcer {
+            Announcer::Mailbox { backplane, .. } | Announcer::Backplane { backplane, .. } => {
+                backplane.subscribe()
+            }
+            Announcer::None => {
+                Err(Error::config("subscribe needs a directory, a server or a backplane"))
+            }
+        }
+    }
+
+    /// A channel of what this cache does in this process from now on, apart from hits in memory.
+    ///
+    /// It holds 1,024 events. Further ones are dropped and counted, so a slow consumer never
+    /// holds the cache up.
+    pub fn events(&self) -> crossbeam_channel::Receiver<Event> {
+        self.engine.observer().listen()
+    }
+
+    /// What this cache has done in this process.
+    ///
+    /// ```
+    /// let cache = hostcache::Cache::builder("prices").build()?;
+    /// cache.set("tea", 3)?;
+    /// cache.get("tea")?;
+    /// assert_eq!(cache.stats().l1_hits, 1);
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    pub fn stats(&self) -> Stats {
+        self.engine.observer().stats(self.engine.local.len() as u64)
+    }
+}
+
+impl<V> Clone for Cache<V> {
+    fn clone(&self) -> Self {
+        Self { engine: self.engine.clone(), options: self.options.clone() }
+    }
+}
+
+// A loader's panic leaves the cache whole: guards end its turn and its lease.
+impl<V> std::panic::UnwindSafe for Cache<V> {}
+impl<V> std::panic::RefUnwindSafe for Cache<V> {}
+
+impl<V> fmt::Debug for Cache<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("name", &self.engine.local.observer.cache)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,9 @@
+//! What users call.
+
+mod background;
+mod batch;
+pub(crate) mod builder;
+pub(crate) mod cache;
+pub(crate) mod info;
+#[cfg(test)]
+mod interleavings;

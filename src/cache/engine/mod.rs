@@ -1,0 +1,109 @@
+//! The parts of a cache, joined.
+
+mod commit;
+mod follower;
+pub(crate) mod load;
+mod read;
+mod replay;
+pub(crate) mod workers;
+mod write;
+
+use std::sync::{Arc, Weak};
+
+use crate::base::clock::Timestamp;
+use crate::base::process::PerProcess;
+use crate::cache::engine::replay::work_off;
+use crate::cache::engine::workers::Workers;
+use crate::cache::memory::l1::{Levels, Local};
+use crate::cache::model::codec::ValueCodec;
+use crate::cache::model::freshness::Life;
+use crate::cache::model::record::Record;
+use crate::cache::stats::{EventKind, Observer};
+use crate::cache::store::breaker::Breaker;
+use crate::cache::store::l2::Guarded;
+use crate::cache::store::markers::Markers;
+use crate::{Backplane, Result, Subscription};
+
+/// What a cache can hold.
+pub(crate) trait Value: Clone + Send + Sync + 'static {}
+
+impl<V: Clone + Send + Sync + 'static> Value for V {}
+
+/// How other processes are told of writes.
+pub(crate) enum Announcer {
+    None,
+    /// The version table invalidates. Messages are only for subscribers, if there are any.
+    Mailbox {
+        backplane: Arc<dyn Backplane>,
+        has_listeners: Box<dyn Fn() -> bool + Send + Sync>,
+    },
+    /// Messages invalidate.
+    Backplane {
+        backplane: Arc<dyn Backplane>,
+        subscription: Subscription,
+        breaker: Arc<Breaker>,
+    },
+}
+
+pub(crate) struct Engine<V> {
+    pub(crate) local: Arc<Local<V>>,
+    pub(crate) store: Guarded,
+    pub(crate) levels: Levels,
+    pub(crate) codec: ValueCodec<V>,
+    pub(crate) announcer: Announcer,
+    /// The same for all handles that wait for each other's loaders.
+    pub(crate) identity: u64,
+    pub(crate) workers: PerProcess<Workers>,
+    pub(crate) max_threads: usize,
+    /// For the thread that works off the backlog, which must not keep the cache alive.
+    pub(crate) this: Weak<Self>,
+}
+
+impl<V: Value> Engine<V> {
+    pub(crate) fn now(&self) -> Timestamp {
+        self.local.clock.now()
+    }
+
+    pub(crate) fn observer(&self) -> &Observer {
+        &self.local.observer
+    }
+
+    pub(crate) fn markers(&self) -> Markers<'_> {
+        Markers(&self.store)
+    }
+
+    /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
+    #[inline]
+    pub(crate) fn hit(&self, key: &str, accept: impl Fn(&Life, Timestamp) -> bool) -> Option<V> {
+        let mut is_upkeep_due = false;
+        let value = self.local.hit(key, |life, now| {
+            is_upkeep_due = self.local.needs_upkeep(now);
+            !is_upkeep_due && accept(life, now)
+        });
+        if is_upkeep_due { self.hit_after_upkeep(key, &accept) } else { value }
+    }
+
+    #[cold]
+    fn hit_after_upkeep(&self, key: &str, accept: &dyn Fn(&Life, Timestamp) -> bool) -> Option<V> {
+        self.upkeep();
+        self.local.hit(key, accept)
+    }
+
+    pub(crate) fn upkeep(&self) {
+        self.local.upkeep(|| {
+            work_off(&self.store.backlog, &self.this);
+            match &self.announcer {
+                Announcer::Backplane { subscription, .. } => subscription.resume_after_fork(),
+                _ => Ok(()),
+            }
+        });
+    }
+
+    pub(crate) fn encode(&self, value: &V, life: &Life, now: Timestamp) -> Result<Record> {
+        let (bytes, form) = self.codec.encode(value)?;
+        if let Err(error) = self.codec.check_readable(&bytes, form) {
+            self.observer().swallow(EventKind::CodecError, &error);
+        }
+        Ok(Record::new(Some((bytes, form)), life.clone(), now))
+    }
+}

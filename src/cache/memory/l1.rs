@@ -1,0 +1,363 @@
+//! The first level: this process's copies, and whether each can be trusted.
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::in_flight::{Activity, Since, Ticket};
+use super::map::Memory;
+use super::tags::{TagFlags, Tags, TagsPosition};
+use crate::Result;
+use crate::base::clock::{Clock, Timestamp};
+use crate::base::process::lock;
+use crate::base::sys;
+use crate::cache::model::entry::Cached;
+use crate::cache::model::freshness::Life;
+use crate::cache::stats::{EventKind, Observer};
+use crate::parts::versions::{Counter, Stamp, Versions};
+
+/// How often a cache that is in use checks on its directory and the clock.
+const UPKEEP_MILLIS: u64 = 250;
+
+/// Wall time that falls this far behind elapsed time was stepped back.
+const CLOCK_STEP: Duration = Duration::from_secs(1);
+
+pub(crate) type Weigher<V> = Box<dyn Fn(&str, &V) -> u64 + Send + Sync>;
+
+/// Where values are kept.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Levels {
+    MemoryAndStore,
+    MemoryOnly,
+}
+
+#[derive(Clone)]
+struct Replica<V> {
+    cached: Cached<V>,
+    stamp: Stamp,
+    /// With its tags, the stamp of [`Counter::TAGS`].
+    tags: Option<Box<(TagFlags, Stamp)>>,
+    /// From when the store must be asked again. It has 48 bits, to share a word with `counter`.
+    trusted_until: [u8; 6],
+    counter: Counter,
+}
+
+impl<V> Replica<V> {
+    #[inline]
+    fn trusted_until(&self) -> Timestamp {
+        let [a, b, c, d, e, f] = self.trusted_until;
+        Timestamp(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]))
+    }
+}
+
+/// How far a copy can be trusted. One that a write has outdated is not offered at all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Trust {
+    Full,
+    /// No write is known, but it is time to ask the store.
+    Due,
+    /// Another process removed some tag, which may be one of its own.
+    TagsChanged,
+}
+
+/// A reason why this process may not hear of others' writes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Isolation {
+    TableLost = 1,
+    LinkDown = 2,
+}
+
+/// What was known of a key before the store or a loader was asked. Take it first.
+pub(crate) struct Watch<'a> {
+    ticket: Ticket<'a>,
+    pub(crate) counter: Counter,
+    stamp: Stamp,
+    tags_stamp: Stamp,
+    tags_position: TagsPosition,
+}
+
+pub(crate) struct Local<V> {
+    memory: Memory<Replica<V>>,
+    pub(crate) versions: Versions,
+    pub(crate) activity: Activity,
+    pub(crate) tags: Tags,
+    pub(crate) clock: Clock,
+    pub(crate) observer: Arc<Observer>,
+    weigher: Option<Weigher<V>>,
+    memory_ttl: Duration,
+    isolation: AtomicU8,
+    /// When upkeep last ran, and in which process.
+    upkept_at: AtomicU64,
+    upkept_forks: AtomicU64,
+    /// Wall and elapsed time at the last upkeep.
+    clock_reading: Mutex<(Timestamp, Duration)>,
+}
+
+pub(crate) struct Sizing<V> {
+    pub(crate) capacity: u64,
+    pub(crate) weigher: Option<Weigher<V>>,
+    pub(crate) memory_ttl: Duration,
+}
+
+impl<V: Clone + Send + Sync> Local<V> {
+    pub(crate) fn new(
+        sizing: Sizing<V>,
+        versions: Versions,
+        clock: Clock,
+        observer: Arc<Observer>,
+    ) -> Self {
+        sys::count_forks();
+        Self {
+            memory: Memory::new(sizing.capacity),
+            versions,
+            activity: Activity::default(),
+            tags: Tags::default(),
+            observer,
+            weigher: sizing.weigher,
+            memory_ttl: sizing.memory_ttl,
+            isolation: AtomicU8::new(0),
+            upkept_at: AtomicU64::new(0),
+            upkept_forks: AtomicU64::new(sys::forks()),
+            clock_reading: Mutex::new((clock.now(), clock.elapsed())),
+            clock,
+        }
+    }
+
+    /// A fresh, trusted value. `accept` is asked first, and must refuse if upkeep is due.
+    #[inline]
+    pub(crate) fn hit(
+        &self,
+        key: &str,
+        accept: impl FnOnce(&Life, Timestamp) -> bool,
+    ) -> Option<V> {
+        // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
+        self.memory.get(key, |copy| {
+            let (Cached { value, life }, now) = (&copy.cached, self.clock.at_latest());
+            let is_hit = accept(life, now)
+                && life.is_fresh(now)
+                && self.trust(copy, now) == Some(Trust::Full);
+            let value = value.as_ref().filter(|_| is_hit)?.clone();
+            self.observer.count_hit();
+            Some(value)
+        })
+    }
+
+    #[inline]
+    fn trust(&self, copy: &Replica<V>, now: Timestamp) -> Option<Trust> {
+        if self.versions.stamp(copy.counter) != copy.stamp
+            || copy.tags.as_ref().is_some_and(|tags| tags.0.is_any_removed())
+        {
+            None
+        } else if copy
+            .tags
+            .as_ref()
+            .is_some_and(|tags| tags.1 != self.versions.stamp(Counter::TAGS))
+        {
+            Some(Trust::TagsChanged)
+        } else if now < copy.trusted_until() {
+            Some(Trust::Full)
+        } else {
+            Some(Trust::Due)
+        }
+    }
+
+    pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(Cached<V>, Trust)> {
+        self.memory.get(key, |copy| {
+            let trust = self.trust(copy, now).filter(|_| now < copy.cached.life.kept_until)?;
+            Some((copy.cached.clone(), trust))
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    pub(crate) fn watch<'a>(&'a self, key: &'a str) -> Watch<'a> {
+        let counter = Counter::of_key(key);
+        let (stamp, tags_stamp) =
+            (self.versions.stamp(counter), self.versions.stamp(Counter::TAGS));
+        let tags_position = self.tags.position();
+        Watch { ticket: self.activity.ticket(key), counter, stamp, tags_stamp, tags_position }
+    }
+
+    /// Keeps what was read from the store, or drops the copy if there was nothing.
+    pub(crate) fn keep_read(&self, watch: &Watch<'_>, cached: Option<Cached<V>>) {
+        let copy = cached.and_then(|cached| self.weigh_and_prepare(watch, cached));
+        watch.ticket.if_unchanged(|| self.place(watch.ticket.key, copy));
+    }
+
+    /// Keeps a loader's result, unless a write or another load came first.
+    pub(crate) fn keep_loaded(&self, watch: &Watch<'_>, cached: Cached<V>) -> bool {
+        let Some(copy) = self.weigh_and_prepare(watch, cached) else { return false };
+        watch.ticket.change(|since| {
+            // An outdated load must not count as a change, or it would discard its successor.
+            let is_kept =
+                since == Since::Unchanged && self.versions.stamp(watch.counter) == watch.stamp;
+            if is_kept {
+                self.place(watch.ticket.key, Some(copy));
+            }
+            is_kept
+        })
+    }
+
+    /// Ends a write, and keeps its value if there is one.
+    ///
+    /// Of two writers at once, only the store knows which came last. The copy's stamp allows for
+    /// our own bump alone, and the ticket tells of other threads, so then no copy is trusted.
+    pub(crate) fn keep_written(
+        &self,
+        watch: &Watch<'_>,
+        weighed: Option<(Cached<V>, u32)>,
+        levels: Levels,
+    ) {
+        let stamp = self.versions.after_own_write(watch.stamp);
+        let copy = weighed
+            .and_then(|(cached, weight)| Some((self.prepare(watch, stamp, cached)?, weight)));
+        watch.ticket.change(|since| {
+            let is_last = since == Since::Unchanged || levels == Levels::MemoryOnly;
+            self.place(watch.ticket.key, copy.filter(|_| is_last));
+            true
+        });
+    }
+
+    /// Drops a copy, and outdates whatever this process is reading or loading for the key.
+    pub(crate) fn evict(&self, key: &str) {
+        self.activity.change(key, || self.memory.remove(key));
+    }
+
+    /// Like [`evict`](Self::evict), but keeps the copy as a fallback, for a cache with no store.
+    /// `before` is the key's stamp from before this write's own bump.
+    pub(crate) fn expire(&self, key: &str, before: Stamp) {
+        let now = self.clock.now();
+        self.activity.change(key, || {
+            let copy = self.memory.get(key, |copy| (copy.stamp == before).then(|| copy.clone()));
+            let Some(mut copy) = copy else { return self.memory.remove(key) };
+            copy.cached.life.expire(now);
+            copy.stamp = self.versions.after_own_write(before);
+            self.memory.replace(key, copy);
+        });
+    }
+
+    pub(crate) fn is_refresh_due(&self, key: &str, now: Timestamp) -> bool {
+        self.memory.get(key, |copy| Some(copy.cached.life.is_refresh_due(now))) == Some(true)
+    }
+
+    /// Keeps hits from asking again at once for a refresh that did not come about.
+    pub(crate) fn postpone_refresh(&self, key: &str, delay: Duration) {
+        let now = self.clock.now();
+        self.activity.ticket(key).if_unchanged(|| {
+            if let Some(mut copy) = self
+                .memory
+                .get(key, |copy| copy.cached.life.is_refresh_due(now).then(|| copy.clone()))
+            {
+                copy.cached.life.details_mut().refresh_at = Some(now + delay);
+                self.memory.replace(key, copy);
+            }
+        });
+    }
+
+    /// Runs the user's weigher, so call it under no lock.
+    pub(crate) fn weigh(&self, key: &str, value: &V) -> u32 {
+        self.weigher.as_ref().map_or(1, |weigh| weigh(key, value).clamp(1, u32::MAX.into()) as u32)
+    }
+
+    fn weigh_and_prepare(&self, watch: &Watch<'_>, cached: Cached<V>) -> Option<(Replica<V>, u32)> {
+        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(watch.ticket.key, value));
+        Some((self.prepare(watch, watch.stamp, cached)?, weight))
+    }
+
+    /// `None` if one of its tags was removed since the watch was taken.
+    fn prepare(&self, watch: &Watch<'_>, stamp: Stamp, cached: Cached<V>) -> Option<Replica<V>> {
+        let (now, life) = (self.clock.now(), &cached.life);
+        // Read after the watch was taken, so an isolation that began since has outdated the stamp.
+        let trusted_until = if self.is_isolated() {
+            Timestamp::ZERO
+        } else if life.is_fresh(now) {
+            life.fresh_until.min(life.renewal_due())
+        } else {
+            life.resting_until()
+        };
+        let tags = match &life.details().tags[..] {
+            [] => None,
+            tags => Some(Box::new((self.tags.flags(tags, watch.tags_position)?, watch.tags_stamp))),
+        };
+        let [trusted_until @ .., _, _] =
+            trusted_until.min(now + self.memory_ttl).0.min((1 << 48) - 1).to_le_bytes();
+        Some(Replica { cached, trusted_until, stamp, tags, counter: watch.counter })
+    }
+
+    fn place(&self, key: &str, copy: Option<(Replica<V>, u32)>) {
+        let Some((copy, weight)) = copy else { return self.memory.remove(key) };
+        let now = self.clock.now();
+        let is_dead = |copy: &Replica<V>| {
+            now >= copy.cached.life.kept_until || self.trust(copy, now).is_none()
+        };
+        for evicted in self.memory.insert(key, copy, weight, is_dead) {
+            self.observer.note(EventKind::Eviction, &evicted);
+        }
+    }
+
+    /// Outdates every copy, because a write may have gone unheard.
+    pub(crate) fn drop_all(&self) {
+        self.versions.bump(Counter::ALL);
+        self.observer.record(EventKind::Gap, None, None);
+    }
+
+    pub(crate) fn is_isolated(&self) -> bool {
+        self.isolation.load(Ordering::SeqCst) != 0
+    }
+
+    pub(crate) fn begin_isolation(&self, reason: Isolation) {
+        if self.isolation.fetch_or(reason as u8, Ordering::SeqCst) & reason as u8 == 0 {
+            self.drop_all();
+        }
+    }
+
+    pub(crate) fn end_isolation(&self, reason: Isolation) {
+        if self.isolation.load(Ordering::SeqCst) & reason as u8 != 0 {
+            // First, so that no copy from the isolation is taken for fresh once the flag is clear.
+            self.drop_all();
+            self.isolation.fetch_and(!(reason as u8), Ordering::SeqCst);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn needs_upkeep(&self, now: Timestamp) -> bool {
+        // The subtraction wraps, so a clock that went back asks for upkeep too.
+        now.0.wrapping_sub(self.upkept_at.load(Ordering::Acquire)) >= UPKEEP_MILLIS
+            || self.upkept_forks.load(Ordering::Acquire) != sys::forks()
+    }
+
+    /// Notices a wiped directory, a clock that was set back, and a fork. No copy is served until
+    /// it is done.
+    pub(crate) fn upkeep(&self, restart_threads: impl FnOnce() -> Result<()>) {
+        if !self.needs_upkeep(self.clock.at_latest()) {
+            return;
+        }
+        let mut reading = lock(&self.clock_reading);
+        let started = self.clock.at_latest();
+        // Elapsed time is read on both sides, so that a pause in here cannot look like a step.
+        let expected = reading.0 + self.clock.elapsed().saturating_sub(reading.1);
+        *reading = (self.clock.now(), self.clock.elapsed());
+        if reading.0 + CLOCK_STEP < expected {
+            log::warn!("cache {:?}: the clock was set back; dropping memory", self.observer.cache);
+            self.versions.bump(Counter::ALL);
+        }
+        match self.observer.tolerate(self.versions.rejoin()) {
+            Some(()) => self.end_isolation(Isolation::TableLost),
+            None => self.begin_isolation(Isolation::TableLost),
+        }
+        if self.upkept_forks.load(Ordering::Acquire) != sys::forks() {
+            self.activity.end_all_turns();
+        }
+        if let Err(error) = restart_threads() {
+            self.observer.swallow(EventKind::BackplaneError, &error);
+        }
+        self.observer.export_hits();
+        self.upkept_forks.store(sys::forks(), Ordering::Release);
+        // A test clock may stand still, so with one, every read does upkeep.
+        if matches!(self.clock, Clock::System) {
+            self.upkept_at.store(started.0, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! A bounded map whose readers take no lock and write nothing that is shared.
+//!
+//! New keys wait in a small window. One that leaves it unread is dropped and remembered as a
+//! ghost, so that scans and loops do not push out the keys that are read again and again. Among
+//! those, a clock hand finds the least used.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+
+use papaya::{Guard, HashMap, LocalGuard};
+
+use super::map_key::{BySeat, ByText, Name, Prehashed, Text, hash_of};
+use crate::base::process::lock;
+
+/// Reads beyond this many are not counted, so a hot key's readers write nothing.
+const MAX_USES: u8 = 3;
+
+/// The window holds one in this many keys.
+const WINDOW_SHARE: usize = 50;
+
+/// How far a returning ghost moves the hand in search of a seat. Not further, because in a loop
+/// every key returns, and swapping them all would hit none.
+const GHOST_LOOKS: usize = 3;
+
+/// How many keys each insertion checks for being dead.
+const REAPED_PER_INSERT: usize = 2;
+
+/// Each thread frees the values that it has replaced in batches of this many.
+const BATCH: u64 = 32;
+
+/// A value is freed as soon as its readers are done if a batch of its kind would be more than one
+/// in this many parts of the capacity, or if it has the weight `HEAVY`.
+const BATCH_SHARE: u64 = 64;
+const HEAVY: u32 = 16 << 10;
+
+type Map<T> = HashMap<Name, T, Prehashed>;
+
+pub(crate) struct Memory<T> {
+    map: Map<T>,
+    /// Every change to `map` happens under this lock, so the two always hold the same keys.
+    seating: Mutex<Seating>,
+}
+
+struct Resident {
+    hash: u64,
+    weight: u32,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    New,
+    Settled,
+}
+
+#[derive(Default)]
+struct Seating {
+    capacity: u64,
+    weight: u64,
+    seats: Vec<Option<Resident>>,
+    free: Vec<u32>,
+    window: VecDeque<u32>,
+    /// Hashes of keys that left the window unread. Later ones overwrite earlier ones.
+    ghosts: Vec<u16>,
+    hand: usize,
+    reaper: usize,
+}
+
+impl<T: Send + Sync> Memory<T> {
+    pub(crate) fn new(capacity: u64) -> Self {
+        let seating = Mutex::new(Seating { capacity, ..Seating::default() });
+        Self { map: HashMap::default(), seating }
+    }
+
+    #[inline]
+    pub(crate) fn get<R>(&self, key: &str, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let guard = self.map.guard();
+        let (name, value) = self.map.get_key_value(&ByText(key), &guard)?;
+        let found = read(value)?;
+        let uses = name.uses.load(Relaxed);
+        if uses < MAX_USES {
+            name.uses.store(uses + 1, Relaxed);
+        }
+        Some(found)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    /// Returns the keys of the live values that were evicted to make room. Those that `is_dead` go first.
+    pub(crate) fn insert(
+        &self,
+        key: &str,
+        value: T,
+        weight: u32,
+        is_dead: impl Fn(&T) -> bool,
+    ) -> Vec<Box<str>> {
+        let mut editor = self.edit();
+        if u64::from(weight) > editor.seating.capacity {
+            editor.remove(key);
+            return vec![key.into()];
+        }
+        editor.reap(is_dead);
+        let seat = editor.put(key, value, weight);
+        editor.graduate(seat);
+        editor.make_room(seat);
+        editor.evicted
+    }
+
+    /// Changes the value of a key that is present, and keeps its weight.
+    pub(crate) fn replace(&self, key: &str, value: T) {
+        let mut editor = self.edit();
+        let seat = editor.name(key).map(|name| name.seat as usize);
+        if let Some(weight) =
+            seat.and_then(|seat| Some(editor.seating.seats[seat].as_ref()?.weight))
+        {
+            editor.put(key, value, weight);
+        }
+    }
+
+    pub(crate) fn remove(&self, key: &str) {
+        if self.map.pin().contains_key(&ByText(key)) {
+            self.edit().remove(key);
+        }
+    }
+
+    fn edit(&self) -> Editor<'_, T> {
+        Editor {
+            map: &self.map,
+            seating: lock(&self.seating),
+            guard: self.map.guard(),
+            evicted: Vec::new(),
+        }
+    }
+}
+
+struct Editor<'a, T> {
+    map: &'a Map<T>,
+    // Declared first, so that the lock is released before `guard` frees any values.
+    seating: MutexGuard<'a, Seating>,
+    guard: LocalGuard<'a>,
+    evicted: Vec<Box<str>>,
+}
+
+impl<T> Editor<'_, T> {
+    fn is_over_capacity(&self) -> bool {
+        self.seating.weight > self.seating.capacity
+    }
+
+    fn len(&self) -> usize {
+        self.seating.seats.len() - self.seating.free.len()
+    }
+
+    fn name(&self, key: &str) -> Option<&Name> {
+        Some(self.map.get_key_value(&ByText(key), &self.guard)?.0)
+    }
+
+    fn item(&self, seat: usize) -> Option<(&Name, &T)> {
+        let hash = self.seating.seats[seat].as_ref()?.hash;
+        self.map.get_key_value(&BySeat { hash, seat }, &self.guard)
+    }
+
+    fn put(&mut self, key: &str, value: T, weight: u32) -> usize {
+        let old = self.name(key).map(|old| (old.seat, old.uses.load(Relaxed)));
+        let seating = &mut *self.seating;
+        let (seat, uses) = old.unwrap_or_else(|| {
+            let seat = seating.free.pop().unwrap_or_else(|| {
+                // In small steps, since doubling would leave up to half unused.
+                if seating.seats.len() == seating.seats.capacity() {
+                    seating.seats.reserve_exact(seating.seats.len() / 8 + 16);
+                }
+                seating.seats.push(None);
+                seating.seats.len() as u32 - 1
+            });
+            seating.window.push_back(seat);
+            (seat, 0)
+        });
+        let newcomer =
+            || Resident { hash: hash_of(key.as_bytes()), weight: 0, standing: Standing::New };
+        let resident = seating.seats[seat as usize].get_or_insert_with(newcomer);
+        let old_weight = std::mem::replace(&mut resident.weight, weight);
+        seating.weight = seating.weight - u64::from(old_weight) + u64::from(weight);
+        self.map.insert(Name { text: Text::new(key), seat, uses: uses.into() }, value, &self.guard);
+        self.free_if_heavy(old_weight);
+        seat as usize
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Some(seat) = self.name(key).map(|name| name.seat) {
+            self.vacate(seat as usize);
+        }
+    }
+
+    fn evict(&mut self, seat: usize) {
+        let key = self.item(seat).map(|(name, _)| String::from_utf8_lossy(name.text.as_bytes()));
+        self.evicted.extend(key.map(Box::from));
+        self.vacate(seat);
+    }
+
+    /// The seat may stay in the window. That only brings its next resident's turn forward.
+    fn vacate(&mut self, seat: usize) {
+        if let Some(resident) = self.seating.seats[seat].take() {
+            self.seating.weight -= u64::from(resident.weight);
+            self.seating.free.push(seat as u32);
+            self.map.remove(&BySeat { hash: resident.hash, seat }, &self.guard);
+            self.free_if_heavy(resident.weight);
+        }
+    }
+
+    fn free_if_heavy(&self, weight: u32) {
+        if weight >= HEAVY || u64::from(weight) * BATCH * BATCH_SHARE > self.seating.capacity {
+            self.guard.flush();
+        }
+    }
+
+    fn reap(&mut self, is_dead: impl Fn(&T) -> bool) {
+        for _ in 0..REAPED_PER_INSERT.min(self.len()) {
+            let seat = (self.seating.reaper + 1) % self.seating.seats.len();
+            self.seating.reaper = seat;
+            if self.item(seat).is_some_and(|(_, value)| is_dead(value)) {
+                self.vacate(seat);
+            }
+        }
+    }
+
+    /// Moves keys out of the window. The one just put, in `newest`, is never evicted.
+    fn graduate(&mut self, newest: usize) {
+        while self.seating.window.len() > (self.len() / WINDOW_SHARE).max(1) {
+            let Some(seat) = self.seating.window.pop_front().map(|seat| seat as usize) else {
+                return;
+            };
+            let is_new =
+                self.seating.seats[seat].as_ref().is_some_and(|it| it.standing == Standing::New);
+            if !is_new || self.seating.window.back() == Some(&(seat as u32)) {
+                continue;
+            }
+            let was_read = self.item(seat).is_some_and(|(name, _)| name.uses.load(Relaxed) > 0);
+            if self.is_over_capacity() && !was_read && seat != newest {
+                let looks = if self.haunt(seat) { GHOST_LOOKS } else { 0 };
+                let victim = (0..looks).find_map(|_| self.advance_hand(newest));
+                self.evict(victim.unwrap_or(seat));
+            }
+            if let Some(resident) = &mut self.seating.seats[seat] {
+                resident.standing = Standing::Settled;
+            }
+        }
+    }
+
+    fn make_room(&mut self, spared: usize) {
+        // Readers add uses as fast as the hand takes them, so in the end it takes whatever it meets.
+        let mut patience = usize::from(MAX_USES + 1) * self.seating.seats.len();
+        while self.is_over_capacity() {
+            let unused = self.advance_hand(spared);
+            patience = patience.saturating_sub(1);
+            let met = Some(self.seating.hand).filter(|seat| patience == 0 && *seat != spared);
+            if let Some(victim) = unused.or(met) {
+                self.evict(victim);
+            }
+        }
+    }
+
+    /// Remembers the key in `seat` as a ghost, and says whether it already was one.
+    fn haunt(&mut self, seat: usize) -> bool {
+        let wanted = self.len();
+        let seating = &mut *self.seating;
+        if seating.ghosts.len() <= wanted / 2 {
+            seating.ghosts = vec![0; wanted];
+        }
+        let hash = seating.seats[seat].as_ref().map_or(0, |resident| resident.hash);
+        let (place, mark) = (hash as usize % seating.ghosts.len(), (hash >> 48) as u16 | 1);
+        std::mem::replace(&mut seating.ghosts[place], mark) == mark
+    }
+
+    /// Takes one use from the next resident, or returns its seat if it has none left.
+    fn advance_hand(&mut self, spared: usize) -> Option<usize> {
+        let seat = (self.seating.hand + 1) % self.seating.seats.len();
+        self.seating.hand = seat;
+        let (name, _) = self.item(seat).filter(|_| seat != spared)?;
+        match name.uses.load(Relaxed) {
+            0 => Some(seat),
+            uses => {
+                name.uses.store(uses - 1, Relaxed);
+                None
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::time::Duration;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::base::wait::Deadline;
+
+    #[test]
+    fn a_value_that_grows_is_not_evicted_to_make_room_for_itself() {
+        let memory = Memory::new(1000);
+        (0..100).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
+        // The window shrinks with the map, so its oldest key is due to leave it.
+        memory.remove("0");
+        memory.insert("98", (), 1000, |_| false);
+        assert_eq!(memory.get("98", |()| Some(())), Some(()));
+    }
+
+    #[test]
+    fn a_reader_cannot_keep_an_insertion_from_making_room() {
+        // Many empty seats, so that the reader comes by on every lap of the hand.
+        let memory = Memory::new(50_000);
+        (0..50_000).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
+        (1..50_000).for_each(|key| memory.remove(&key.to_string()));
+        let (start, patience) = (Barrier::new(2), Deadline::after(Duration::from_secs(60)));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                start.wait();
+                while memory.get("0", |()| Some(())).is_some() {
+                    assert!(!patience.has_passed(), "the key was never evicted");
+                }
+            });
+            start.wait();
+            assert_eq!(memory.insert("heavy", (), 50_000, |_| false), ["0".into()]);
+        });
+    }
+
+    proptest! {
+        #[test]
+        fn stays_within_capacity_and_never_mixes_values_up(
+            capacity in 1..200u64,
+            steps in prop::collection::vec((0..120u8, 0..4u8, 1..20u32), 0..600),
+        ) {
+            let memory = Memory::new(capacity);
+            let mut model = std::collections::HashMap::new();
+            for (number, (key, action, weight)) in steps.into_iter().enumerate() {
+                // On both sides of the longest key that lies within its entry.
+                let key = format!("{key:é>width$}", width = usize::from(key % 16));
+                match action {
+                    0 => {
+                        memory.remove(&key);
+                        model.remove(&key);
+                    }
+                    1 => prop_assert!(memory.get(&key, |it| Some(*it)).is_none_or(|it| Some(&it) == model.get(&key))),
+                    _ => {
+                        memory.insert(&key, (number, weight), weight, |_| false);
+                        let is_kept = memory.map.pin().contains_key(&ByText(&key));
+                        prop_assert_eq!(is_kept, u64::from(weight) <= capacity);
+                        model.insert(key, (number, weight));
+                    }
+                }
+                let weight: u64 = memory.map.pin().values().map(|item| u64::from(item.1)).sum();
+                prop_assert!(weight <= capacity);
+                prop_assert_eq!(weight, lock(&memory.seating).weight);
+            }
+        }
+    }
+}

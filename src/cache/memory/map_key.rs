@@ -1,0 +1,120 @@
+//! The keys of memory's map, which can be found by their text or by their seat.
+//!
+//! A seat remembers only its key's hash, so that no entry needs a second, shared copy of its text.
+
+use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU8;
+
+use foldhash::fast::RandomState;
+use papaya::Equivalent;
+
+#[inline]
+pub(crate) fn hash_of(text: &[u8]) -> u64 {
+    static SEEDED: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    SEEDED.hash_one(text)
+}
+
+/// The longest text that fits beside its length and variant in three words.
+const INLINE_BYTES: usize = 22;
+
+/// A short key lies within its entry, so that a hit follows one pointer fewer.
+#[derive(PartialEq)]
+pub(crate) enum Text {
+    Inline(u8, [u8; INLINE_BYTES]),
+    Boxed(Box<[u8]>),
+}
+
+impl Text {
+    pub(crate) fn new(text: &str) -> Self {
+        let mut inline = [0; INLINE_BYTES];
+        let Some(start) = inline.get_mut(..text.len()) else {
+            return Self::Boxed(text.as_bytes().into());
+        };
+        start.copy_from_slice(text.as_bytes());
+        Self::Inline(text.len() as u8, inline)
+    }
+
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
+            Self::Boxed(bytes) => bytes,
+        }
+    }
+}
+
+pub(crate) struct Name {
+    pub(crate) text: Text,
+    pub(crate) seat: u32,
+    /// Here and not with the value, where it would take a word of its own.
+    pub(crate) uses: AtomicU8,
+}
+
+pub(crate) struct ByText<'a>(pub(crate) &'a str);
+
+pub(crate) struct BySeat {
+    pub(crate) hash: u64,
+    pub(crate) seat: usize,
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Eq for Name {}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(hash_of(self.text.as_bytes()));
+    }
+}
+
+impl Hash for ByText<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(hash_of(self.0.as_bytes()));
+    }
+}
+
+impl Hash for BySeat {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl Equivalent<Name> for ByText<'_> {
+    #[inline]
+    fn equivalent(&self, name: &Name) -> bool {
+        self.0.as_bytes() == name.text.as_bytes()
+    }
+}
+
+impl Equivalent<Name> for BySeat {
+    fn equivalent(&self, name: &Name) -> bool {
+        self.seat == name.seat as usize
+    }
+}
+
+pub(crate) type Prehashed = BuildHasherDefault<PassThrough>;
+
+#[derive(Default)]
+pub(crate) struct PassThrough(u64);
+
+impl Hasher for PassThrough {
+    #[inline]
+    fn write_u64(&mut self, hash: u64) {
+        self.0 = hash;
+    }
+
+    fn write(&mut self, _: &[u8]) {
+        unreachable!("every key above writes one u64");
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

@@ -1,0 +1,9 @@
+//! Plain data and pure decisions. Nothing here locks, waits or reads a clock.
+
+pub(crate) mod answer;
+pub(crate) mod codec;
+pub(crate) mod entry;
+pub(crate) mod freshness;
+mod msgpack;
+pub(crate) mod options;
+pub(crate) mod record;

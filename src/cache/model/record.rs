@@ -1,0 +1,213 @@
+//! The bytes that a cache keeps in its store for one key.
+
+use std::time::Duration;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::freshness::{Details, Life, Sliding, Tag};
+use crate::base::bytes::{Reader, put_counted};
+use crate::base::clock::{Timestamp, millis};
+use crate::base::limits::{MAX_VALUE_BYTES, check_size};
+use crate::base::process::random;
+use crate::{Error, ErrorKind, Result};
+
+const MAGIC: [u8; 3] = *b"HCR";
+
+/// Leaves room in a stored value for the record's own fields.
+pub(crate) const MAX_ENCODED_BYTES: usize = MAX_VALUE_BYTES - (64 << 10);
+
+/// Every version has its checksum here, over all that follows, so that a newer record is told
+/// from a damaged one.
+const CHECKSUM: std::ops::Range<usize> = 4..12;
+
+const HAS_VALUE: u8 = 1;
+const HAS_SLIDING: u8 = 2;
+const HAS_REFRESH: u8 = 4;
+const HAS_FAILURE: u8 = 8;
+const HAS_VALIDATOR: u8 = 16;
+
+/// A record from further in the future than this was written before the clock was set back.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
+
+const MAX_TAGS: usize = 64;
+const MAX_TAG_BYTES: usize = 256;
+const MAX_VALIDATOR_BYTES: usize = 1024;
+
+pub(crate) fn check_tag(tag: &str) -> Result<()> {
+    check_size("tag", tag.len(), MAX_TAG_BYTES)
+}
+
+/// A tag that is named twice counts once.
+pub(crate) fn check_tags<'a>(tags: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut tags: Vec<_> = tags.collect();
+    tags.sort_unstable();
+    tags.dedup();
+    if tags.len() > MAX_TAGS {
+        let count = tags.len();
+        return Err(Error::invalid(format!("the entry has {count} tags; the limit is {MAX_TAGS}")));
+    }
+    tags.into_iter().try_for_each(check_tag)
+}
+
+pub(crate) fn check_limits(details: &Details) -> Result<()> {
+    check_tags(details.tags.iter().map(|tag| tag.name.as_str()))?;
+    check_size("validator", details.validator.as_ref().map_or(0, String::len), MAX_VALIDATOR_BYTES)
+}
+
+/// Which of serde's two forms a value was written in. This is the record's version, and not a
+/// flag, because a release that does not know a flag ignores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Also for every value that has only one form.
+    Compact = 1,
+    Readable = 2,
+}
+
+/// A buffer for an encoded value of `len` bytes, with room to become its record in place.
+pub(crate) fn buffer_for(len: usize) -> Vec<u8> {
+    Vec::with_capacity(len + len / 32 + 256)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    /// The record is valid while the cache's epoch marker holds this.
+    pub(crate) epoch: u64,
+    pub(crate) written_at: Timestamp,
+    pub(crate) life: Life,
+    /// `None` in a record that only says that a load failed.
+    form: Option<Form>,
+    /// The value ends this. What comes before it is replaced whenever the record is encoded, so
+    /// that a large value is never copied.
+    bytes: Vec<u8>,
+    value_start: usize,
+}
+
+/// Seeded with the key, so that no key's record passes for another's.
+fn checksum(key: &str, version: u8, body: &[u8]) -> [u8; 8] {
+    xxh3_64_with_seed(body, xxh3_64(key.as_bytes()) ^ u64::from(version)).to_le_bytes()
+}
+
+impl Record {
+    /// A record of no epoch yet.
+    pub(crate) fn new(value: Option<(Vec<u8>, Form)>, life: Life, now: Timestamp) -> Self {
+        let (bytes, form) = value.unzip();
+        let bytes = bytes.unwrap_or_default();
+        Self { epoch: 0, written_at: now, life, form, bytes, value_start: 0 }
+    }
+
+    pub(crate) fn value(&self) -> Option<(&[u8], Form)> {
+        Some((&self.bytes[self.value_start..], self.form?))
+    }
+
+    /// The bytes that it was last decoded from, or encoded to.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Whether it is of the present epoch and time. Its tags remain to be checked.
+    pub(crate) fn is_current(&self, epoch: Option<u64>, now: Timestamp) -> bool {
+        Some(self.epoch) == epoch
+            && self.written_at <= now + CLOCK_SKEW
+            && now < self.life.kept_until
+    }
+
+    /// No two encodings start alike, which lets a conditional write name a record by its start.
+    pub(crate) fn encode(&mut self, key: &str) -> &[u8] {
+        let (life, details) = (&self.life, self.life.details());
+        let mut flags = if self.form.is_some() { HAS_VALUE } else { 0 };
+        let mut numbers = vec![random(), self.epoch, self.written_at.0];
+        numbers.extend([life.fresh_until.0, life.stale_until.0, life.kept_until.0]);
+        if let Some(Sliding { window, fresh_limit, hard_limit }) = details.sliding {
+            flags |= HAS_SLIDING;
+            numbers.extend([millis(window), fresh_limit.0, hard_limit.0]);
+        }
+        if let Some(refresh_at) = details.refresh_at {
+            flags |= HAS_REFRESH;
+            numbers.push(refresh_at.0);
+        }
+        if life.resting_until() > Timestamp::ZERO {
+            flags |= HAS_FAILURE;
+            numbers.extend([details.retry_at.0, details.failed_until.0]);
+        }
+        if details.validator.is_some() {
+            flags |= HAS_VALIDATOR;
+        }
+        let version = self.form.unwrap_or(Form::Compact) as u8;
+        let mut out = Vec::with_capacity(128);
+        out.extend(
+            MAGIC
+                .into_iter()
+                .chain([version])
+                .chain([0; 8])
+                .chain([flags, details.tags.len() as u8]),
+        );
+        out.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
+        if let Some(validator) = &details.validator {
+            put_counted(&mut out, validator.as_bytes());
+        }
+        for tag in &details.tags {
+            put_counted(&mut out, tag.name.as_bytes());
+            out.extend(tag.generation.to_le_bytes());
+        }
+        self.bytes.reserve_exact(out.len().saturating_sub(self.value_start));
+        let old_header = ..std::mem::replace(&mut self.value_start, out.len());
+        self.bytes.splice(old_header, out);
+        let checksum = checksum(key, version, &self.bytes[CHECKSUM.end..]);
+        self.bytes[CHECKSUM].copy_from_slice(&checksum);
+        &self.bytes
+    }
+
+    pub(crate) fn decode(key: &str, bytes: Vec<u8>) -> Result<Self> {
+        let damaged =
+            || Error::new(ErrorKind::Damaged, "the stored record is damaged, or is not a cache's");
+        let mut reader = Reader(&bytes);
+        let form = match (reader.array(), reader.u8(), reader.array()) {
+            (Some(MAGIC), Some(version), Some(sum)) if sum == checksum(key, version, reader.0) => {
+                match version {
+                    1 => Form::Compact,
+                    2 => Form::Readable,
+                    newer => return Err(Error::newer_format("record", newer)),
+                }
+            }
+            _ => return Err(damaged()),
+        };
+        Self::decode_body(bytes, CHECKSUM.end, form).ok_or_else(damaged)
+    }
+
+    /// Reads the fields that begin at `start`.
+    pub(crate) fn decode_body(mut bytes: Vec<u8>, start: usize, form: Form) -> Option<Self> {
+        let mut reader = Reader(bytes.get(start..)?);
+        let (flags, tag_count, _nonce, epoch) =
+            (reader.u8()?, reader.u8()?, reader.u64()?, reader.u64()?);
+        let has = |flag: u8| flags & flag != 0;
+        let mut time = || reader.u64().map(Timestamp);
+        let (written_at, fresh_until, stale_until, kept_until) =
+            (time()?, time()?, time()?, time()?);
+        let mut details = Details::default();
+        if has(HAS_SLIDING) {
+            let window = Duration::from_millis(time()?.0);
+            details.sliding = Some(Sliding { window, fresh_limit: time()?, hard_limit: time()? });
+        }
+        if has(HAS_REFRESH) {
+            details.refresh_at = Some(time()?);
+        }
+        if has(HAS_FAILURE) {
+            (details.retry_at, details.failed_until) = (time()?, time()?);
+        }
+        let text =
+            |reader: &mut Reader<'_>| Some(str::from_utf8(reader.counted()?).ok()?.to_owned());
+        if has(HAS_VALIDATOR) {
+            details.validator = Some(text(&mut reader)?);
+        }
+        for _ in 0..tag_count {
+            details.tags.push(Tag { name: text(&mut reader)?, generation: reader.u64()? });
+        }
+        check_limits(&details).ok().filter(|()| details.tags.len() <= MAX_TAGS)?;
+        let life = Life::new(fresh_until, stale_until, kept_until, details);
+        let (value_start, form) = (bytes.len() - reader.0.len(), has(HAS_VALUE).then_some(form));
+        if form.is_none() {
+            bytes.truncate(value_start);
+        }
+        Some(Self { epoch, written_at, life, form, bytes, value_start })
+    }
+}

@@ -1,0 +1,253 @@
+//! Tags and `clear`, at a cost that does not depend on the number of entries.
+//!
+//! Each tag has a marker in the store that holds a random generation, and the epoch is a marker
+//! that every entry depends on. A record is valid while its markers hold the generations that it
+//! names. Removing a tag deletes its marker, so a marker that is lost or evicted invalidates
+//! entries and can never revive one. No clock takes part.
+//!
+//! A loader may name a tag only as it ends, so removals are also logged:
+//!
+//! 1. A load notes the log's position, then runs.
+//! 2. It takes its tags' generations, then reads the log again, and is discarded if one of its
+//!    tags was removed since.
+//! 3. A removal appends to the log, then deletes the marker.
+//!
+//! A load that got the generation from after a removal therefore sees that removal in the log.
+
+use std::collections::HashMap;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::base::bytes::Reader;
+use crate::base::clock::Timestamp;
+use crate::base::process::random;
+use crate::cache::model::freshness::Life;
+use crate::parts::backend::{Address, Backend, Found, Put, Replaces};
+use crate::{Error, ErrorKind, Expiry, Result};
+
+const VERSION: u8 = 1;
+
+/// A tagged load that more removals than this overtake is discarded, whichever tags they named.
+const LOGGED_REMOVALS: usize = 256;
+
+/// How often a conditional write is tried while other processes keep getting there first.
+pub(crate) const MAX_SWAPS: usize = 32;
+
+fn too_contended() -> Error {
+    Error::new(ErrorKind::Timeout, "other processes keep changing the same record")
+}
+
+/// Both a marker and the log: a random id, a number, and for the log, hashes of the latest tags.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Marker {
+    generation: u64,
+    /// In a marker, when it expires. In the log, how many removals there have been.
+    number: u64,
+    removed: Vec<u32>,
+}
+
+impl Marker {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = vec![VERSION];
+        out.extend([self.generation, self.number].into_iter().flat_map(u64::to_le_bytes));
+        out.extend(self.removed.iter().copied().flat_map(u32::to_le_bytes));
+        out
+    }
+
+    /// `None` for damaged bytes, which count as a lost marker.
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        let mut reader = Reader(bytes);
+        match (reader.u8(), reader.u64(), reader.u64()) {
+            (Some(VERSION), Some(generation), Some(number)) => {
+                let removed = std::iter::from_fn(|| reader.u32()).take(LOGGED_REMOVALS).collect();
+                Ok(Some(Self { generation, number, removed }))
+            }
+            (Some(version), Some(_), Some(_)) if version > VERSION => {
+                Err(Error::newer_format("marker", version))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn read(found: &Found) -> Result<Option<Self>> {
+        match found {
+            Ok(Some(bytes)) => Self::decode(bytes),
+            Err(error) if error.kind() != ErrorKind::Damaged => Err(error.clone()),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether `tag` may have been removed since the log stood at `earlier`.
+    fn has_removed(&self, tag: &str, earlier: &Self) -> bool {
+        let since = usize::try_from(self.number.wrapping_sub(earlier.number)).unwrap_or(usize::MAX);
+        let latest = self.removed.get(..since).filter(|_| self.generation == earlier.generation);
+        latest.is_none_or(|latest| latest.contains(&tag_hash(tag)))
+    }
+}
+
+fn tag_hash(tag: &str) -> u32 {
+    xxh3_64(tag.as_bytes()) as u32
+}
+
+/// The generation in a marker that was just read.
+pub(crate) fn generation(found: &Found) -> Result<Option<u64>> {
+    Ok(Marker::read(found)?.map(|marker| marker.generation))
+}
+
+/// Where the markers stood before a load began.
+pub(crate) struct Beginning {
+    pub(crate) epoch: u64,
+    log: Marker,
+}
+
+pub(crate) struct Markers<'a>(pub(crate) &'a dyn Backend);
+
+impl Markers<'_> {
+    pub(crate) fn epoch(&self) -> Result<u64> {
+        Ok(self.ensure(Address::Epoch, self.0.read_one(Address::Epoch), None)?.generation)
+    }
+
+    pub(crate) fn begin_load(&self) -> Result<Beginning> {
+        let [epoch, log] = self.read_epoch_and_log()?;
+        let epoch = self.ensure(Address::Epoch, epoch, None)?.generation;
+        Ok(Beginning { epoch, log: self.ensure(Address::Removals, log, None)? })
+    }
+
+    /// Says for each life whether its load escaped every removal and `clear` since `beginning`.
+    /// Call [`attach`](Self::attach) first.
+    pub(crate) fn escaped(&self, beginning: &Beginning, lives: &[&mut Life]) -> Result<Vec<bool>> {
+        let [epoch, log] = self.read_epoch_and_log()?;
+        let (is_same_epoch, log) =
+            (generation(&epoch)? == Some(beginning.epoch), Marker::read(&log)?);
+        let is_removed =
+            |tag: &str| log.as_ref().is_none_or(|log| log.has_removed(tag, &beginning.log));
+        Ok(lives.iter().map(|life| is_same_epoch && !tag_names(life).any(is_removed)).collect())
+    }
+
+    fn read_epoch_and_log(&self) -> Result<[Found; 2]> {
+        let mut found = self.0.read(&[Address::Epoch, Address::Removals])?.into_iter();
+        Ok([(); 2].map(|()| found.next().unwrap_or(Ok(None))))
+    }
+
+    /// Gives each tag its present generation, and makes its marker outlive the entry.
+    pub(crate) fn attach(&self, lives: &mut [&mut Life], now: Timestamp) -> Result<()> {
+        let until = lives.iter().map(|life| life.kept_until).max().unwrap_or(now);
+        let mut generations = HashMap::new();
+        for (tag, found) in self.read_tags(lives.iter().map(|life| &**life))? {
+            let marker = self.ensure(Address::Tag(tag), found, Some((now, until)))?;
+            generations.insert(tag.to_owned(), marker.generation);
+        }
+        for life in lives.iter_mut().filter(|life| !life.details().tags.is_empty()) {
+            life.details_mut()
+                .tags
+                .iter_mut()
+                .for_each(|tag| tag.generation = generations[&tag.name]);
+        }
+        Ok(())
+    }
+
+    /// Makes the markers that `life` still depends on outlive it.
+    pub(crate) fn prolong(&self, life: &Life, now: Timestamp) -> Result<()> {
+        self.attach(&mut [&mut life.clone()], now)
+    }
+
+    /// Says for each life whether none of its tags was removed.
+    pub(crate) fn verify(&self, lives: &[&Life]) -> Result<Vec<bool>> {
+        let mut generations = HashMap::new();
+        for (tag, found) in self.read_tags(lives.iter().copied())? {
+            generations.insert(tag, generation(&found)?);
+        }
+        let is_intact = |life: &&Life| {
+            life.details().tags.iter().all(|tag| generations[&*tag.name] == Some(tag.generation))
+        };
+        Ok(lives.iter().map(is_intact).collect())
+    }
+
+    fn read_tags<'l>(
+        &self,
+        lives: impl Iterator<Item = &'l Life>,
+    ) -> Result<Vec<(&'l str, Found)>> {
+        let mut tags: Vec<_> = lives.flat_map(tag_names).collect();
+        if tags.is_empty() {
+            return Ok(Vec::new());
+        }
+        tags.sort_unstable();
+        tags.dedup();
+        let addresses: Vec<_> = tags.iter().map(|tag| Address::Tag(tag)).collect();
+        Ok(tags.into_iter().zip(self.0.read(&addresses)?).collect())
+    }
+
+    pub(crate) fn remove_tag(&self, tag: &str) -> Result<()> {
+        if let Err(error) = self.log_removal(tag) {
+            // Losing the log discards every tagged load in flight, and needs no free space.
+            self.0.delete(Address::Removals).map_err(|_| error)?;
+        }
+        self.0.delete(Address::Tag(tag))
+    }
+
+    fn log_removal(&self, tag: &str) -> Result<()> {
+        for _ in 0..MAX_SWAPS {
+            let found = self.0.read_one(Address::Removals);
+            // Without a log, no load in flight can pass its check.
+            let Some(mut log) = Marker::read(&found)? else { return Ok(()) };
+            log.number = log.number.wrapping_add(1);
+            log.removed.truncate(LOGGED_REMOVALS - 1);
+            log.removed.insert(0, tag_hash(tag));
+            let put = Put {
+                value: &log.encode(),
+                expiry: Expiry::never(),
+                replaces: Replaces::found(&found),
+            };
+            if self.0.swap(Address::Removals, &put)? {
+                return Ok(());
+            }
+        }
+        Err(too_contended())
+    }
+
+    /// The marker is replaced, because it is also how tools find a cache on a server.
+    pub(crate) fn clear(&self) -> Result<()> {
+        let epoch = Marker { generation: random(), number: 0, removed: Vec::new() }.encode();
+        // Deleting does as well, and needs no free space.
+        self.0
+            .write(Address::Epoch, &epoch, Expiry::never())
+            .or_else(|_| self.0.delete(Address::Epoch))
+    }
+
+    /// Creates a missing marker. One with a `span` (now, and until when it is needed) expires,
+    /// and is prolonged by twice the need, so that this is rare.
+    fn ensure(
+        &self,
+        address: Address<'_>,
+        mut found: Found,
+        span: Option<(Timestamp, Timestamp)>,
+    ) -> Result<Marker> {
+        for _ in 0..MAX_SWAPS {
+            let present = Marker::read(&found)?;
+            let generation = match present {
+                Some(marker) if span.is_none_or(|(_, until)| until.0 <= marker.number) => {
+                    return Ok(marker);
+                }
+                Some(marker) => marker.generation,
+                None => random(),
+            };
+            let (number, expiry) = span.map_or((0, Expiry::never()), |(now, until)| {
+                let end = until + (until - now);
+                (end.0, Expiry::between(now, end))
+            });
+            let marker = Marker { generation, number, removed: Vec::new() };
+            if self.0.swap(
+                address,
+                &Put { value: &marker.encode(), expiry, replaces: Replaces::found(&found) },
+            )? {
+                return Ok(marker);
+            }
+            found = self.0.read_one(address);
+        }
+        Err(too_contended())
+    }
+}
+
+fn tag_names(life: &Life) -> impl Iterator<Item = &str> {
+    life.details().tags.iter().map(|tag| tag.name.as_str())
+}

@@ -1,0 +1,204 @@
+//! What a cache needs from its shared level beyond [`Store`](crate::Store): leases and
+//! conditional writes.
+//!
+//! A lease is the right to store a loaded value. The rules, which every backend keeps:
+//!
+//! 1. A caller claims the lease before it reads its source.
+//! 2. A write to the key revokes the lease, no later than it changes the record.
+//! 3. A commit checks the lease and stores in one atomic step, and ends the lease.
+//!
+//! So a load that began before a write cannot be stored after it.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::base::wait::Deadline;
+use crate::{Expiry, Result};
+
+/// Names a record. Each kind has its own namespace, so no key can reach another kind's record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Address<'a> {
+    Entry(&'a str),
+    /// The marker that entries with this tag depend on.
+    Tag(&'a str),
+    /// The marker that every entry depends on.
+    Epoch,
+    /// The log of recent tag removals.
+    Removals,
+}
+
+impl<'a> Address<'a> {
+    /// The kind's name in stored keys, and the name within the kind.
+    pub(crate) fn parts(self) -> (&'static str, &'a str) {
+        match self {
+            Self::Entry(key) => ("entry", key),
+            Self::Tag(tag) => ("tag", tag),
+            Self::Epoch => ("epoch", ""),
+            Self::Removals => ("removals", ""),
+        }
+    }
+}
+
+/// One record of a batch read. An error here is that record's own, such as damage.
+pub(crate) type Found = Result<Option<Vec<u8>>>;
+
+/// What a conditional write expects to replace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Replaces {
+    Nothing,
+    /// A record that starts with these bytes. A cache's records start with their checksum.
+    Record(Vec<u8>),
+    /// Whatever is there, because it could not be read.
+    Anything,
+}
+
+impl Replaces {
+    const PREFIX_BYTES: usize = 32;
+
+    pub(crate) fn record(bytes: &[u8]) -> Self {
+        Self::Record(bytes[..bytes.len().min(Self::PREFIX_BYTES)].to_vec())
+    }
+
+    pub(crate) fn found(found: &Found) -> Self {
+        match found {
+            Ok(Some(bytes)) => Self::record(bytes),
+            Ok(None) => Self::Nothing,
+            Err(_) => Self::Anything,
+        }
+    }
+
+    /// Whether a swap may replace `current`.
+    pub(crate) fn matches(&self, current: &Found) -> bool {
+        *self == Self::Anything || *self == Self::found(current)
+    }
+
+    /// Whether a commit may replace `current`. The old record may have expired during the load,
+    /// and a removal would have revoked the lease, so an absent record is no obstacle.
+    pub(crate) fn allows_commit(&self, current: &Found) -> bool {
+        matches!(current, Ok(None)) || self.matches(current)
+    }
+}
+
+/// What a claim does about a lease that another caller holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum IfHeld {
+    /// The caller will only wait, so the keys after it need no lease. Batches that took them anyway
+    /// would each hold a part, and make each other start over.
+    Stop,
+    Share,
+}
+
+/// A conditional write.
+#[derive(Clone, Debug)]
+pub(crate) struct Put<'a> {
+    pub(crate) value: &'a [u8],
+    pub(crate) expiry: Expiry,
+    pub(crate) replaces: Replaces,
+}
+
+pub(crate) trait Backend: Send + Sync {
+    /// Reads each record. The outer error means that the store as a whole failed.
+    fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>>;
+
+    /// Stores a record, and revokes an entry's lease.
+    fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()>;
+
+    /// Deletes a record, and revokes an entry's lease.
+    fn delete(&self, address: Address<'_>) -> Result<()>;
+
+    /// Deletes several entries. A server is sent all of them at once.
+    fn delete_entries(&self, keys: &[&str]) -> Result<()> {
+        keys.iter().try_for_each(|key| self.delete(Address::Entry(key)))
+    }
+
+    /// Stores a record if the one that it names is still there. Leases are left alone.
+    fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool>;
+
+    /// Revokes an entry's lease.
+    fn revoke(&self, key: &str) -> Result<()>;
+
+    /// Takes the lease of each of these distinct keys.
+    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>>;
+
+    fn read_one(&self, address: Address<'_>) -> Found {
+        self.read(&[address])?.pop().unwrap_or(Ok(None))
+    }
+}
+
+/// The leases of one claim. Dropping this ends those that it holds, and wakes their waiters.
+pub(crate) trait Leases {
+    /// Whether another caller holds any of them.
+    fn is_contended(&self) -> bool;
+
+    /// Gives up the leases that it holds, so that waiters cannot deadlock, then waits until a
+    /// contended one may have ended. It may return early.
+    fn wait(self: Box<Self>, deadline: Deadline) -> Result<()>;
+
+    /// Stores each record whose lease is intact, and says which were stored. `puts` is in the
+    /// order of the claim's keys.
+    fn commit(self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>>;
+
+    /// Lets the leases lapse instead of ending them on drop, because the store does not answer.
+    fn abandon(&mut self) {}
+}
+
+/// A backend whose entries a tool can read, without renewing them or counting a use.
+pub(crate) trait Browse {
+    fn backend(&self) -> &dyn Backend;
+
+    fn peek(&self, key: &str) -> Found;
+
+    fn scan(&self, visit: &mut dyn FnMut(&str, Found) -> ControlFlow<()>) -> Result<()>;
+}
+
+/// A store as one cache's shared level.
+pub struct Binding {
+    pub(crate) backend: Arc<dyn Backend>,
+    /// Says which store this is, the same in every process.
+    pub(crate) identity: String,
+    pub(crate) reach: Reach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reach {
+    Host,
+    Network,
+}
+
+impl std::fmt::Debug for Binding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.identity)
+    }
+}
+
+/// [`Store::fill`](crate::Store::fill) for a store that has leases.
+///
+/// A caller that has waited for `patience` creates the value itself, on the holder's lease.
+pub(crate) fn fill_once(
+    backend: &dyn Backend,
+    key: &str,
+    expiry: Expiry,
+    patience: Duration,
+    create: impl FnOnce() -> Result<Vec<u8>>,
+) -> Result<Vec<u8>> {
+    let deadline = Deadline::after(patience);
+    let leases = loop {
+        if let Some(value) = backend.read_one(Address::Entry(key))? {
+            return Ok(value);
+        }
+        let leases = backend.claim(&[key], IfHeld::Share)?;
+        if !leases.is_contended() || deadline.has_passed() {
+            break leases;
+        }
+        leases.wait(deadline)?;
+    };
+    // The last holder may have committed between the miss and the claim.
+    if let Some(value) = backend.read_one(Address::Entry(key))? {
+        return Ok(value);
+    }
+    let value = create()?;
+    let put = Put { value: &value, expiry, replaces: Replaces::Nothing };
+    leases.commit(&[Some(put)]).pop().transpose()?;
+    Ok(value)
+}

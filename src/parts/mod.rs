@@ -1,0 +1,9 @@
+//! What a store, a backplane and a locker are, whether in a directory or on a server.
+
+pub(crate) mod backend;
+pub(crate) mod backplane;
+pub(crate) mod expiry;
+pub(crate) mod locker;
+pub(crate) mod message;
+pub(crate) mod store;
+pub(crate) mod versions;
