@@ -33,7 +33,7 @@ const KINSHIP: u64 = 1 << 40;
 pub(crate) struct Counter(u16);
 
 impl Counter {
-    /// Covers every entry. It starts at random, so that no stamp fits a later table.
+    /// Covers every entry. It starts at random, so that no version fits a later table.
     pub(crate) const ALL: Self = Self(1);
     /// Covers every entry that has a tag.
     pub(crate) const TAGS: Self = Self(2);
@@ -46,9 +46,9 @@ impl Counter {
 
 /// The sum of a counter and [`Counter::ALL`]. Both only grow, so it changes when either does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp(u64);
+pub(crate) struct Version(u64);
 
-impl fmt::Display for Stamp {
+impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -85,11 +85,11 @@ impl Versions {
     }
 
     #[inline]
-    pub(crate) fn stamp(&self, counter: Counter) -> Stamp {
+    pub(crate) fn version(&self, counter: Counter) -> Version {
         let counters = self.counters.get();
         let read =
             |counter: Counter| counters[usize::from(counter.0) % TABLE_COUNTERS].load(SeqCst);
-        Stamp(read(Counter::ALL).wrapping_add(read(counter)))
+        Version(read(Counter::ALL).wrapping_add(read(counter)))
     }
 
     pub(crate) fn bump(&self, counter: Counter) {
@@ -100,9 +100,9 @@ impl Versions {
         &self.counters.get()[usize::from(counter.0)]
     }
 
-    /// What a key's stamp becomes through one write of ours, if nobody else writes.
-    pub(crate) fn after_own_write(&self, before: Stamp) -> Stamp {
-        Stamp(before.0.wrapping_add(self.is_shared().into()))
+    /// What a key's version becomes through one write of ours, if nobody else writes.
+    pub(crate) fn after_own_write(&self, before: Version) -> Version {
+        Version(before.0.wrapping_add(self.is_shared().into()))
     }
 
     /// Runs `write` and then bumps `counter`, even if the write failed, since it may have landed.
@@ -133,7 +133,7 @@ impl Versions {
         let mut is_current = lock(liveness);
         if !is_current() {
             let (counters, liveness) = open()?;
-            // A restored copy of our table would count through our stamps a second time.
+            // A restored copy of our table would count through our versions a second time.
             let all = &counters.get()[usize::from(Counter::ALL.0)];
             if all.load(SeqCst).abs_diff(self.counter(Counter::ALL).load(SeqCst)) < KINSHIP {
                 all.store(random(), SeqCst);

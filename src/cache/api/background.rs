@@ -13,7 +13,7 @@ use crate::base::wait::Deadline;
 use crate::cache::engine::Value;
 use crate::cache::engine::load::{Load, Peek, Purpose};
 use crate::cache::engine::workers::{Reservation, Workers};
-use crate::cache::memory::in_flight::Ticket;
+use crate::cache::memory::in_flight::KeyWatch;
 use crate::cache::stats::EventKind;
 use crate::parts::versions::Counter;
 use crate::{Answer, Cache, Entry, Error, ErrorKind, LoadError, Result};
@@ -91,7 +91,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         key: &str,
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
     ) -> Result<Answer<V>, LoadError<E>> {
-        match self.engine.hit(key, |life, now| !life.is_refresh_due(now)) {
+        match self.engine.hit(key, |freshness, now| !freshness.is_refresh_due(now)) {
             Some(value) => Ok(Answer::Fresh(value)),
             None => self.load_detached(key, loader),
         }
@@ -200,23 +200,23 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     fn reserve(&self, key: &str) -> Option<Reservation> {
         // In this order, because a job gives up its reservation only once it has the turn.
         let reservation = self.workers().reserve(key)?;
-        (!self.is_worth_awaiting(&self.engine.local.activity.ticket(key))).then_some(reservation)
+        (!self.is_worth_awaiting(&self.engine.l1.in_flight.watch(key))).then_some(reservation)
     }
 
     /// Whether a load is under way that no write has outdated, and that does not seem to hang.
-    fn is_worth_awaiting(&self, ticket: &Ticket<'_>) -> bool {
-        ticket.present_turn().is_some_and(|turn| {
-            turn.stamp == self.engine.local.versions.stamp(Counter::of_key(ticket.key))
+    fn is_worth_awaiting(&self, watch: &KeyWatch<'_>) -> bool {
+        watch.present_turn().is_some_and(|turn| {
+            turn.version == self.engine.l1.versions.version(Counter::of_key(watch.key))
                 && turn.at.elapsed() < self.options.patience()
         })
     }
 
     fn await_other_job(&self, key: &str, limit: Deadline) {
         self.workers().await_reservation(key, limit);
-        let ticket = self.engine.local.activity.ticket(key);
-        while self.is_worth_awaiting(&ticket)
+        let watch = self.engine.l1.in_flight.watch(key);
+        while self.is_worth_awaiting(&watch)
             && !limit.has_passed()
-            && !ticket.await_turn(limit.min(Deadline::after(RECHECK)))
+            && !watch.await_turn(limit.min(Deadline::after(RECHECK)))
         {}
     }
 
@@ -228,7 +228,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         if let Some(reservation) = self.reserve(key)
             && self.submit(reservation, Purpose::Refresh, Unclaimed::new(loader)).is_err()
         {
-            self.engine.local.postpone_refresh(key, REFRESH_RETRY);
+            self.engine.l1.postpone_refresh(key, REFRESH_RETRY);
         }
     }
 
@@ -274,7 +274,7 @@ fn run_job<V: Value, E>(
     let loaded =
         Load::new(&cache.engine, &[&key], &cache.options, purpose).resumed().run_one(contained);
     if purpose == Purpose::Refresh {
-        cache.engine.local.postpone_refresh(&key, REFRESH_RETRY);
+        cache.engine.l1.postpone_refresh(&key, REFRESH_RETRY);
     }
     loaded.map_err(LoadError::into_inner)
 }

@@ -12,7 +12,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if a key is past the limit, or there are more than 65,536.
     pub fn get_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<Option<V>>> {
-        self.batch(keys, |missing| Ok(self.engine.read(missing, |life| life.fresh_until)))
+        self.batch(keys, |missing| Ok(self.engine.read(missing, |freshness| freshness.fresh_until)))
     }
 
     /// The value of each key, in the same order, with one call of `loader` for all that are missing.

@@ -11,16 +11,16 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::base::clock::{Clock, millis};
 use crate::base::limits::check_size;
 use crate::base::process::{PerProcess, random};
-use crate::cache::engine::{Announcer, Engine};
-use crate::cache::memory::l1::{Levels, Local, Sizing, Weigher};
+use crate::cache::engine::{Engine, Publisher};
+use crate::cache::memory::l1::{L1, Levels, Limits, Weigher};
 use crate::cache::model::codec::ValueCodec;
 use crate::cache::model::options::for_each_setting;
 use crate::cache::stats::Observer;
 use crate::cache::store::breaker::Breaker;
-use crate::cache::store::custom::Plain;
-use crate::cache::store::l2::Guarded;
-use crate::cache::store::locks::{ThreadLocker, Turns};
-use crate::cache::store::no_store::Storeless;
+use crate::cache::store::custom::CustomStore;
+use crate::cache::store::l2::L2;
+use crate::cache::store::locks::{LoadLocks, ThreadLocker};
+use crate::cache::store::no_store::NoStore;
 use crate::host::{Area, join_cache};
 use crate::parts::backend::{Backend, Binding, Reach};
 use crate::parts::versions::{Counter, Versions};
@@ -337,11 +337,11 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let identity = self.identity(binding.as_ref());
         let (capacity, weigher) = self.weight.take().unzip();
         let capacity = capacity.or(self.capacity).unwrap_or(DEFAULT_CAPACITY);
-        let sizing =
-            Sizing { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
-        let local = Arc::new(Local::new(sizing, versions, clock, observer));
+        let limits =
+            Limits { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
+        let l1 = Arc::new(L1::new(limits, versions, clock, observer));
         let breaker = |part, pause| {
-            Arc::new(Breaker::new(part, pause, local.clock.clone(), local.observer.clone()))
+            Arc::new(Breaker::new(part, pause, l1.clock.clone(), l1.observer.clone()))
         };
         // A directory does not go away as a whole: its time-outs are those of one lock.
         let is_remote = !self.second_levels.is_empty()
@@ -349,12 +349,12 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let store_breaker = breaker("store", if is_remote { self.breaker } else { Duration::ZERO });
         let (backend, levels) = match binding {
             Some(binding) => (binding.backend, Levels::MemoryAndStore),
-            None => self.open_backend(&local)?,
+            None => self.open_backend(&l1)?,
         };
         let listen = |backplane: Arc<dyn Backplane>| {
             let subscription = backplane.subscribe()?;
             let breaker = breaker("backplane", self.breaker);
-            Ok::<_, Error>(Announcer::Backplane { backplane, subscription, breaker })
+            Ok::<_, Error>(Publisher::Backplane { backplane, subscription, breaker })
         };
         let backplane = match (self.backplane, self.second_levels.first()) {
             (None, Some(SecondLevel::Server(client))) => {
@@ -362,12 +362,12 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             }
             (backplane, _) => backplane,
         };
-        let announcer = match (backplane, &self.directory) {
+        let publisher = match (backplane, &self.directory) {
             (Some(backplane), _) => listen(backplane)?,
             (None, Some(directory)) => {
                 let mailbox = Arc::new(FileBackplane::new(directory, &self.name)?);
-                if local.versions.is_shared() {
-                    Announcer::Mailbox {
+                if l1.versions.is_shared() {
+                    Publisher::Mailbox {
                         backplane: mailbox.clone(),
                         has_listeners: Box::new(move || mailbox.has_listeners()),
                     }
@@ -375,14 +375,14 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                     listen(mailbox)?
                 }
             }
-            (None, None) => Announcer::None,
+            (None, None) => Publisher::None,
         };
         let engine = Arc::new_cyclic(|this| Engine {
-            local,
-            store: Guarded { backend, breaker: store_breaker, backlog: Arc::default() },
+            l1,
+            store: L2 { backend, breaker: store_breaker, backlog: Arc::default() },
             levels,
             codec: self.codec,
-            announcer,
+            publisher,
             identity,
             workers: PerProcess::new(),
             max_threads: self.background_threads,
@@ -391,7 +391,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         engine.follow_backplane();
         // A server that did not take the subscription is not made to cost a second time-out.
         if let Some(SecondLevel::Server(client)) = self.second_levels.first()
-            && !engine.local.is_isolated()
+            && !engine.l1.is_disconnected()
         {
             RespStore::require_scripts(client, &self.name)?;
         }
@@ -399,9 +399,9 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
     }
 
     /// The second level, where it is not a store with leases of its own.
-    fn open_backend(&self, local: &Arc<Local<V>>) -> Result<(Arc<dyn Backend>, Levels)> {
-        let observer = &local.observer;
-        let turns = || {
+    fn open_backend(&self, l1: &Arc<L1<V>>) -> Result<(Arc<dyn Backend>, Levels)> {
+        let observer = &l1.observer;
+        let locks = || {
             let locker = match (&self.locker, &self.directory) {
                 (Some(locker), _) => Some(locker.clone()),
                 (None, Some(directory)) => {
@@ -409,17 +409,20 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                 }
                 (None, None) => None,
             };
-            Ok::<_, Error>(locker.map(|locker| Turns { locker, observer: observer.clone() }))
+            Ok::<_, Error>(locker.map(|locker| LoadLocks { locker, observer: observer.clone() }))
         };
         Ok(match (self.second_levels.first(), &self.directory) {
             (Some(SecondLevel::Store(store)), _) => {
-                let threads_only = || Turns {
+                let threads_only = || LoadLocks {
                     locker: Arc::new(ThreadLocker::default()),
                     observer: observer.clone(),
                 };
-                let plain =
-                    Plain::new(&self.name, store.clone(), turns()?.unwrap_or_else(threads_only));
-                (Arc::new(plain), Levels::MemoryAndStore)
+                let custom = CustomStore::new(
+                    &self.name,
+                    store.clone(),
+                    locks()?.unwrap_or_else(threads_only),
+                );
+                (Arc::new(custom), Levels::MemoryAndStore)
             }
             (None, Some(directory)) => {
                 let mut files = FileStore::builder(directory, &self.name);
@@ -432,12 +435,12 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                 (files.build_in(Area::Caches)?.into_backend(), Levels::MemoryAndStore)
             }
             _ => {
-                let stamp = local.versions.is_shared().then(|| {
-                    let local = local.clone();
-                    Box::new(move |key: &str| local.versions.stamp(Counter::of_key(key))) as _
+                let version = l1.versions.is_shared().then(|| {
+                    let l1 = l1.clone();
+                    Box::new(move |key: &str| l1.versions.version(Counter::of_key(key))) as _
                 });
-                let storeless = Storeless::new(&self.name, turns()?, stamp);
-                (Arc::new(storeless), Levels::MemoryOnly)
+                let no_store = NoStore::new(&self.name, locks()?, version);
+                (Arc::new(no_store), Levels::MemoryOnly)
             }
         })
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::base::clock::Timestamp;
 use crate::base::limits::check_key;
 use crate::cache::engine::load::{Load, Purpose};
-use crate::cache::engine::{Announcer, Engine};
-use crate::cache::model::freshness::Life;
+use crate::cache::engine::{Engine, Publisher};
+use crate::cache::model::freshness::Freshness;
 use crate::{
     Action, Answer, Entry, Error, Event, LoadError, Options, Result, Stats, Subscription, Target,
 };
@@ -64,7 +64,9 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     pub fn get(&self, key: &str) -> Result<Option<V>> {
         match self.engine.hit(key, |_, _| true) {
             Some(value) => Ok(Some(value)),
-            None => Ok(self.read_one(key, |life| life.fresh_until)?.map(Answer::into_value)),
+            None => {
+                Ok(self.read_one(key, |freshness| freshness.fresh_until)?.map(Answer::into_value))
+            }
         }
     }
 
@@ -73,14 +75,14 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the key is past the limit.
     pub fn get_stale(&self, key: &str) -> Result<Option<Answer<V>>> {
-        self.read_one(key, |life| life.stale_until)
+        self.read_one(key, |freshness| freshness.stale_until)
     }
 
     #[inline(never)]
     fn read_one(
         &self,
         key: &str,
-        served_until: fn(&Life) -> Timestamp,
+        served_until: fn(&Freshness) -> Timestamp,
     ) -> Result<Option<Answer<V>>> {
         check_key(key)?;
         Ok(self.engine.read(&[key], served_until).pop().flatten())
@@ -207,11 +209,11 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the cache has no directory, server or backplane, or listening could not start.
     pub fn subscribe(&self) -> Result<Subscription> {
-        match &self.engine.announcer {
-            Announcer::Mailbox { backplane, .. } | Announcer::Backplane { backplane, .. } => {
+        match &self.engine.publisher {
+            Publisher::Mailbox { backplane, .. } | Publisher::Backplane { backplane, .. } => {
                 backplane.subscribe()
             }
-            Announcer::None => {
+            Publisher::None => {
                 Err(Error::config("subscribe needs a directory, a server or a backplane"))
             }
         }
@@ -235,7 +237,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Ok::<(), hostcache::Error>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.engine.observer().stats(self.engine.local.len() as u64)
+        self.engine.observer().stats(self.engine.l1.len() as u64)
     }
 }
 
@@ -252,7 +254,7 @@ impl<V> std::panic::RefUnwindSafe for Cache<V> {}
 impl<V> fmt::Debug for Cache<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cache")
-            .field("name", &self.engine.local.observer.cache)
+            .field("name", &self.engine.l1.observer.cache)
             .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use crate::Result;
 use crate::base::clock::{Clock, Timestamp};
-use crate::cache::model::freshness::Life;
+use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::store::markers::{Markers, generation};
 use crate::parts::backend::{Address, Backend};
@@ -16,7 +16,7 @@ pub struct EntryInfo {
     key: String,
     value: Vec<u8>,
     written_at: Timestamp,
-    life: Life,
+    freshness: Freshness,
     seen_at: Timestamp,
 }
 
@@ -33,7 +33,7 @@ impl EntryInfo {
 
     /// Whether a read would have returned it.
     pub fn is_fresh(&self) -> bool {
-        self.life.is_fresh(self.seen_at)
+        self.freshness.is_fresh(self.seen_at)
     }
 
     /// When it was set or loaded.
@@ -44,12 +44,12 @@ impl EntryInfo {
     /// When it stops being fresh, or `None` if never. After [`expire`](crate::Cache::expire), it
     /// is the Unix epoch.
     pub fn expires_at(&self) -> Option<SystemTime> {
-        self.life.fresh_until.to_system_time()
+        self.freshness.fresh_until.to_system_time()
     }
 
     /// Its tags, sorted.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
-        self.life.details().tags.iter().map(|tag| tag.name.as_str())
+        self.freshness.details().tags.iter().map(|tag| tag.name.as_str())
     }
 }
 
@@ -70,12 +70,12 @@ pub(crate) fn describe(
 ) -> Result<Option<EntryInfo>> {
     let (record, now) = (Record::decode(key, record)?, Clock::System.now());
     let is_valid = record.is_current(generation(&store.read_one(Address::Epoch))?, now)
-        && Markers(store).verify(&[&record.life])? == [true];
+        && Markers(store).verify(&[&record.freshness])? == [true];
     Ok(record.value().filter(|_| is_valid).map(|(value, _)| EntryInfo {
         key: key.to_owned(),
         value: value.to_vec(),
         written_at: record.written_at,
-        life: record.life.clone(),
+        freshness: record.freshness.clone(),
         seen_at: now,
     }))
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::replay::work_off;
-use super::{Announcer, Engine, Value};
+use super::{Engine, Publisher, Value};
 use crate::base::wait::Deadline;
-use crate::cache::memory::l1::{Isolation, Levels, Local};
+use crate::cache::memory::l1::{Disconnection, L1, Levels};
 use crate::cache::stats::EventKind;
-use crate::cache::store::backlog::{Backlog, Debt, Subject};
+use crate::cache::store::backlog::{Backlog, OwnedTarget, Pending};
 use crate::cache::store::breaker::Breaker;
 use crate::parts::backend::Backend;
 use crate::parts::backplane::{Link, Listener};
@@ -24,9 +24,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 impl<V: Value> Engine<V> {
     /// Makes the backplane's messages apply to this cache, if it depends on them.
     pub(crate) fn follow_backplane(&self) {
-        let Announcer::Backplane { subscription, breaker, .. } = &self.announcer else { return };
+        let Publisher::Backplane { subscription, breaker, .. } = &self.publisher else { return };
         subscription.forward_to(Arc::new(Follower {
-            local: self.local.clone(),
+            l1: self.l1.clone(),
             own_locks: (self.levels == Levels::MemoryOnly).then(|| self.store.backend.clone()),
             breakers: [self.store.breaker.clone(), breaker.clone()],
             backlog: self.store.backlog.clone(),
@@ -37,27 +37,28 @@ impl<V: Value> Engine<V> {
 
     /// Removes in one batch the keys among `debts` that foreign messages named. After a failure
     /// they are still owed.
-    pub(crate) fn remove_outdated(&self, debts: &[(Subject, Debt)]) {
+    pub(crate) fn remove_outdated(&self, queue: &[(OwnedTarget, Pending)]) {
         let (backlog, began) = (&self.store.backlog, self.store.backlog.now());
-        let owed = debts.iter().filter_map(|(subject, _)| match (subject, backlog.owed(subject)) {
-            (Subject::Key(key), Some(Debt::Removal)) => Some(&**key),
-            _ => None,
-        });
-        let keys: Vec<_> = owed.collect();
+        let pending_for =
+            queue.iter().filter_map(|(owned, _)| match (owned, backlog.pending_for(owned)) {
+                (OwnedTarget::Key(key), Some(Pending::Removal)) => Some(&**key),
+                _ => None,
+            });
+        let keys: Vec<_> = pending_for.collect();
         if keys.is_empty() || self.store.delete_entries(&keys).is_err() {
             return;
         }
         for key in keys {
-            self.local.versions.bump(Counter::of_key(key));
-            self.local.evict(key);
-            backlog.settle(Target::Key(key), Debt::Removal, began);
+            self.l1.versions.bump(Counter::of_key(key));
+            self.l1.evict(key);
+            backlog.settle(Target::Key(key), Pending::Removal, began);
             self.observer().note(EventKind::InvalidationReplayed, key);
         }
     }
 }
 
 struct Follower<V> {
-    local: Arc<Local<V>>,
+    l1: Arc<L1<V>>,
     /// The locks of a cache with no store, which nobody else can release.
     own_locks: Option<Arc<dyn Backend>>,
     /// A link that comes back is reason to try these at once.
@@ -70,20 +71,20 @@ struct Follower<V> {
 
 impl<V: Value> Listener for Follower<V> {
     fn notify(&self, notification: Notification) {
-        let Notification::Message(message) = notification else { return self.local.drop_all() };
+        let Notification::Message(message) = notification else { return self.l1.drop_all() };
         match (message.target(), &self.own_locks) {
             (Target::Key(key), Some(_))
-                if message.action() == Action::Expire && !self.local.versions.is_shared() =>
+                if message.action() == Action::Expire && !self.l1.versions.is_shared() =>
             {
-                self.local.expire(key, self.local.versions.stamp(Counter::of_key(key)));
+                self.l1.expire(key, self.l1.versions.version(Counter::of_key(key)));
             }
-            (Target::Key(key), _) => self.local.evict(key),
-            (Target::Tag(tag), _) => self.local.tags.remove(tag),
-            (Target::All, _) => self.local.versions.bump(Counter::ALL),
+            (Target::Key(key), _) => self.l1.evict(key),
+            (Target::Tag(tag), _) => self.l1.tags.remove(tag),
+            (Target::All, _) => self.l1.versions.bump(Counter::ALL),
         }
         // Only now, so that the load is outdated before the next one can begin.
         if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_locks) {
-            self.local.observer.tolerate(backend.revoke(key));
+            self.l1.observer.tolerate(backend.revoke(key));
         }
     }
 
@@ -91,7 +92,7 @@ impl<V: Value> Listener for Follower<V> {
         if self.own_locks.is_none() {
             let is_expiry = message.action() == Action::Expire;
             self.backlog
-                .add(message.target(), if is_expiry { Debt::Expiry } else { Debt::Removal });
+                .add(message.target(), if is_expiry { Pending::Expiry } else { Pending::Removal });
             work_off(&self.backlog, &self.engine);
         }
     }
@@ -105,15 +106,15 @@ impl<V: Value> Listener for Follower<V> {
     }
 
     fn link_failed(&self, error: &Error) {
-        self.local.observer.record(EventKind::BackplaneError, None, Some(error));
+        self.l1.observer.record(EventKind::BackplaneError, None, Some(error));
     }
 
     fn link_changed(&self, link: Link) {
         match link {
-            Link::Down => self.local.begin_isolation(Isolation::LinkDown),
+            Link::Down => self.l1.disconnect(Disconnection::LinkDown),
             Link::Up => {
                 self.breakers.iter().for_each(|breaker| breaker.close());
-                self.local.end_isolation(Isolation::LinkDown);
+                self.l1.reconnect(Disconnection::LinkDown);
             }
         }
     }

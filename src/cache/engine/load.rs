@@ -10,14 +10,14 @@
 use std::time::Duration;
 
 use super::commit::Commit;
-use super::read::Sighting;
+use super::read::ReadResult;
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
-use crate::cache::memory::in_flight::{Ticket, Turn};
+use crate::cache::memory::in_flight::{KeyWatch, LoadPermit};
 use crate::cache::memory::l1::Levels;
-use crate::cache::memory::reentry::Loading;
-use crate::cache::model::freshness::Life;
+use crate::cache::memory::reentry::InsideLoader;
+use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::check_tags;
 use crate::cache::stats::EventKind;
 use crate::parts::backend::{Backend, IfHeld, Leases};
@@ -64,7 +64,7 @@ pub(crate) struct Claim<'a> {
     /// The keys that `leases` is for. Some may have found an answer since.
     pub(crate) keys: Vec<&'a str>,
     /// Dropped after the leases, so that the threads which it wakes find them free.
-    _turn: Option<Turn<'a>>,
+    _turn: Option<LoadPermit<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,14 +108,14 @@ impl<'a, V: Value> Load<'a, V> {
 
     /// For a load of one key.
     pub(crate) fn peek(&mut self) -> Result<Peek<V>> {
-        let sightings = self.look()?;
+        let reads = self.look()?;
         let now = self.engine.now();
-        Ok(match (self.answers[0].take(), sightings.first().and_then(Sighting::life)) {
-            (Some(answer), _) if self.engine.local.is_refresh_due(self.keys[0], now) => {
+        Ok(match (self.answers[0].take(), reads.first().and_then(ReadResult::freshness)) {
+            (Some(answer), _) if self.engine.l1.is_refresh_due(self.keys[0], now) => {
                 Peek::RefreshDue(answer)
             }
             (Some(answer), _) => Peek::Answer(answer),
-            (None, Some(life)) if life.is_fallback(self.options, now) => Peek::Fallback,
+            (None, Some(freshness)) if freshness.is_fallback(self.options, now) => Peek::Fallback,
             (None, _) => Peek::Nothing,
         })
     }
@@ -150,30 +150,29 @@ impl<'a, V: Value> Load<'a, V> {
         let observer = engine.observer();
         // Before the last look, or a `clear` between the two would leave the loader a previous
         // value from the old epoch to store in the new one.
-        let beginning = (claim.leases.is_some() && engine.levels == Levels::MemoryAndStore)
+        let markers_before = (claim.leases.is_some() && engine.levels == Levels::MemoryAndStore)
             .then(|| observer.tolerate(engine.markers().begin_load()))
             .flatten();
-        let mut sightings = self.look()?;
-        if sightings.is_empty() {
+        let mut reads = self.look()?;
+        if reads.is_empty() {
             return Ok(self.answers);
         }
-        let entry = |sighting: &mut Sighting<'_, V>| {
-            Entry::new(sighting.key, sighting.cached.take(), self.options)
-        };
-        let mut entries: Vec<_> = sightings.iter_mut().map(entry).collect();
+        let entry =
+            |read: &mut ReadResult<'_, V>| Entry::new(read.key, read.cached.take(), self.options);
+        let mut entries: Vec<_> = reads.iter_mut().map(entry).collect();
         let keys = self.missing_keys();
         observer.note_each(EventKind::Load, &keys);
         if self.purpose == Purpose::Refresh {
             observer.note_each(EventKind::Refresh, &keys);
         }
         let loaded = {
-            let _loading = Loading::begin(engine.identity, &keys);
+            let _loading = InsideLoader::begin(engine.identity, &keys);
             loader(&mut entries)
         };
-        let commit = Commit { engine, claim, beginning };
+        let commit = Commit { engine, claim, markers_before };
         match loaded {
             Ok(values) => {
-                commit.values(&sightings, &mut entries, &values)?;
+                commit.values(&reads, &mut entries, &values)?;
                 self.missing
                     .iter()
                     .zip(values)
@@ -182,7 +181,7 @@ impl<'a, V: Value> Load<'a, V> {
             }
             Err(error) => {
                 observer.note_each(EventKind::LoadFailure, &keys);
-                commit.failure(&sightings, &entries);
+                commit.failure(&reads, &entries);
                 let is_awaited = self.purpose == Purpose::Answer;
                 let answers = is_awaited.then(|| self.fall_back(|index| &entries[index].options));
                 answers.flatten().ok_or(LoadError::Loader(error))
@@ -195,47 +194,52 @@ impl<'a, V: Value> Load<'a, V> {
     }
 
     /// Answers the missing keys that need no load, and returns what is known of the others.
-    fn look(&mut self) -> Result<Vec<Sighting<'a, V>>> {
+    fn look(&mut self) -> Result<Vec<ReadResult<'a, V>>> {
         let before = self.engine.now();
-        let sightings =
-            self.engine.look(&self.missing_keys(), |life| self.need(life, before) != Need::Load);
+        let reads = self
+            .engine
+            .look(&self.missing_keys(), |freshness| self.need(freshness, before) != NextStep::Load);
         let now = self.engine.now();
         let mut unanswered = Vec::new();
-        for (place, sighting) in std::mem::take(&mut self.missing).into_iter().zip(sightings) {
-            match sighting.cached.as_ref().map_or(Need::Load, |cached| self.need(&cached.life, now))
+        for (place, read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
+            match read
+                .cached
+                .as_ref()
+                .map_or(NextStep::Load, |cached| self.need(&cached.freshness, now))
             {
-                Need::Nothing if self.purpose == Purpose::Refresh => {}
-                Need::Nothing => self.answers[place] = self.engine.answer(sighting, now),
-                Need::Pause => {
+                NextStep::Nothing if self.purpose == Purpose::Refresh => {}
+                NextStep::Nothing => self.answers[place] = self.engine.answer(read, now),
+                NextStep::Pause => {
                     let message =
                         "a loader for this key failed a moment ago, and the failure is shared";
                     return Err(Error::new(ErrorKind::LoadFailed, message));
                 }
-                Need::Load => {
+                NextStep::Load => {
                     self.missing.push(place);
-                    unanswered.push(sighting);
+                    unanswered.push(read);
                 }
             }
         }
         if !std::mem::replace(&mut self.has_looked, true) {
             self.engine.observer().note_each(EventKind::Miss, &self.missing_keys());
-            Loading::refuse_reentry(self.engine.identity, &self.missing_keys())?;
+            InsideLoader::refuse_reentry(self.engine.identity, &self.missing_keys())?;
             check_tags(self.options.tags.iter().map(String::as_str))?;
         }
         Ok(unanswered)
     }
 
-    fn need(&self, life: &Life, now: Timestamp) -> Need {
-        if self.purpose == Purpose::Refresh && life.is_refresh_due(now) {
-            Need::Load
-        } else if life.is_fresh(now)
-            || (now < life.resting_until() && life.is_fallback(self.options, now))
+    fn need(&self, freshness: &Freshness, now: Timestamp) -> NextStep {
+        if self.purpose == Purpose::Refresh && freshness.is_refresh_due(now) {
+            NextStep::Load
+        } else if freshness.is_fresh(now)
+            || (now < freshness.paused_until() && freshness.is_fallback(self.options, now))
         {
-            Need::Nothing
-        } else if now < life.details().failed_until && self.options.failure_window().is_some() {
-            Need::Pause
+            NextStep::Nothing
+        } else if now < freshness.details().failed_until && self.options.failure_window().is_some()
+        {
+            NextStep::Pause
         } else {
-            Need::Load
+            NextStep::Load
         }
     }
 
@@ -257,9 +261,9 @@ impl<'a, V: Value> Load<'a, V> {
                 }
             };
             let turn = engine
-                .local
-                .activity
-                .take_turn(&keys, |key| engine.local.versions.stamp(Counter::of_key(key)));
+                .l1
+                .in_flight
+                .take_turn(&keys, |key| engine.l1.versions.version(Counter::of_key(key)));
             if let (Err(busy), Queue::InProcess, true) = (&turn, queue, is_patient) {
                 note_wait();
                 queue = self.await_thread(busy, deadline);
@@ -286,15 +290,15 @@ impl<'a, V: Value> Load<'a, V> {
         Ok(None)
     }
 
-    fn await_thread(&self, busy: &Ticket<'_>, deadline: Deadline) -> Queue {
-        let (versions, counter) = (&self.engine.local.versions, Counter::of_key(busy.key));
+    fn await_thread(&self, busy: &KeyWatch<'_>, deadline: Deadline) -> Queue {
+        let (versions, counter) = (&self.engine.l1.versions, Counter::of_key(busy.key));
         if !versions.is_shared() {
             busy.await_turn(deadline);
             return Queue::InProcess;
         }
         while !busy.await_turn(deadline.min(Deadline::after(TABLE_POLL))) && !deadline.has_passed()
         {
-            if busy.present_turn().is_some_and(|turn| turn.stamp != versions.stamp(counter)) {
+            if busy.present_turn().is_some_and(|turn| turn.version != versions.version(counter)) {
                 return Queue::AtStore;
             }
         }
@@ -332,15 +336,15 @@ impl<'a, V: Value> Load<'a, V> {
         options_of: impl Fn(usize) -> &'o Options,
     ) -> Option<Vec<Option<Answer<V>>>> {
         (0..self.missing.len()).try_for_each(|index| options_of(index).stale_window().map(drop))?;
-        let sightings = self.engine.look(&self.missing_keys(), |_| true);
+        let reads = self.engine.look(&self.missing_keys(), |_| true);
         let now = self.engine.now();
-        for (index, sighting) in sightings.iter().enumerate() {
-            sighting
-                .life()
-                .filter(|life| life.is_fresh(now) || life.is_fallback(options_of(index), now))?;
+        for (index, read) in reads.iter().enumerate() {
+            read.freshness().filter(|freshness| {
+                freshness.is_fresh(now) || freshness.is_fallback(options_of(index), now)
+            })?;
         }
-        for (place, sighting) in self.missing.iter().zip(sightings) {
-            self.answers[*place] = self.engine.answer(sighting, now);
+        for (place, read) in self.missing.iter().zip(reads) {
+            self.answers[*place] = self.engine.answer(read, now);
         }
         Some(std::mem::take(&mut self.answers))
     }
@@ -348,7 +352,7 @@ impl<'a, V: Value> Load<'a, V> {
 
 /// What a caller must do about a record.
 #[derive(PartialEq)]
-enum Need {
+enum NextStep {
     Nothing,
     /// Give up for now, as a load has just failed.
     Pause,

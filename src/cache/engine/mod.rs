@@ -14,13 +14,13 @@ use crate::base::clock::Timestamp;
 use crate::base::process::PerProcess;
 use crate::cache::engine::replay::work_off;
 use crate::cache::engine::workers::Workers;
-use crate::cache::memory::l1::{Levels, Local};
+use crate::cache::memory::l1::{L1, Levels};
 use crate::cache::model::codec::ValueCodec;
-use crate::cache::model::freshness::Life;
+use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::{EventKind, Observer};
 use crate::cache::store::breaker::Breaker;
-use crate::cache::store::l2::Guarded;
+use crate::cache::store::l2::L2;
 use crate::cache::store::markers::Markers;
 use crate::{Backplane, Result, Subscription};
 
@@ -30,7 +30,7 @@ pub(crate) trait Value: Clone + Send + Sync + 'static {}
 impl<V: Clone + Send + Sync + 'static> Value for V {}
 
 /// How other processes are told of writes.
-pub(crate) enum Announcer {
+pub(crate) enum Publisher {
     None,
     /// The version table invalidates. Messages are only for subscribers, if there are any.
     Mailbox {
@@ -46,11 +46,11 @@ pub(crate) enum Announcer {
 }
 
 pub(crate) struct Engine<V> {
-    pub(crate) local: Arc<Local<V>>,
-    pub(crate) store: Guarded,
+    pub(crate) l1: Arc<L1<V>>,
+    pub(crate) store: L2,
     pub(crate) levels: Levels,
     pub(crate) codec: ValueCodec<V>,
-    pub(crate) announcer: Announcer,
+    pub(crate) publisher: Publisher,
     /// The same for all handles that wait for each other's loaders.
     pub(crate) identity: u64,
     pub(crate) workers: PerProcess<Workers>,
@@ -61,11 +61,11 @@ pub(crate) struct Engine<V> {
 
 impl<V: Value> Engine<V> {
     pub(crate) fn now(&self) -> Timestamp {
-        self.local.clock.now()
+        self.l1.clock.now()
     }
 
     pub(crate) fn observer(&self) -> &Observer {
-        &self.local.observer
+        &self.l1.observer
     }
 
     pub(crate) fn markers(&self) -> Markers<'_> {
@@ -74,36 +74,49 @@ impl<V: Value> Engine<V> {
 
     /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
     #[inline]
-    pub(crate) fn hit(&self, key: &str, accept: impl Fn(&Life, Timestamp) -> bool) -> Option<V> {
+    pub(crate) fn hit(
+        &self,
+        key: &str,
+        accept: impl Fn(&Freshness, Timestamp) -> bool,
+    ) -> Option<V> {
         let mut is_upkeep_due = false;
-        let value = self.local.hit(key, |life, now| {
-            is_upkeep_due = self.local.needs_upkeep(now);
-            !is_upkeep_due && accept(life, now)
+        let value = self.l1.hit(key, |freshness, now| {
+            is_upkeep_due = self.l1.needs_upkeep(now);
+            !is_upkeep_due && accept(freshness, now)
         });
         if is_upkeep_due { self.hit_after_upkeep(key, &accept) } else { value }
     }
 
     #[cold]
-    fn hit_after_upkeep(&self, key: &str, accept: &dyn Fn(&Life, Timestamp) -> bool) -> Option<V> {
+    fn hit_after_upkeep(
+        &self,
+        key: &str,
+        accept: &dyn Fn(&Freshness, Timestamp) -> bool,
+    ) -> Option<V> {
         self.upkeep();
-        self.local.hit(key, accept)
+        self.l1.hit(key, accept)
     }
 
     pub(crate) fn upkeep(&self) {
-        self.local.upkeep(|| {
+        self.l1.upkeep(|| {
             work_off(&self.store.backlog, &self.this);
-            match &self.announcer {
-                Announcer::Backplane { subscription, .. } => subscription.resume_after_fork(),
+            match &self.publisher {
+                Publisher::Backplane { subscription, .. } => subscription.resume_after_fork(),
                 _ => Ok(()),
             }
         });
     }
 
-    pub(crate) fn encode(&self, value: &V, life: &Life, now: Timestamp) -> Result<Record> {
+    pub(crate) fn encode(
+        &self,
+        value: &V,
+        freshness: &Freshness,
+        now: Timestamp,
+    ) -> Result<Record> {
         let (bytes, form) = self.codec.encode(value)?;
         if let Err(error) = self.codec.check_readable(&bytes, form) {
             self.observer().swallow(EventKind::CodecError, &error);
         }
-        Ok(Record::new(Some((bytes, form)), life.clone(), now))
+        Ok(Record::new(Some((bytes, form)), freshness.clone(), now))
     }
 }

@@ -2,9 +2,9 @@
 
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
-use crate::cache::memory::l1::{Levels, Trust, Watch};
-use crate::cache::model::entry::Cached;
-use crate::cache::model::freshness::Life;
+use crate::cache::memory::l1::{KeySnapshot, Levels, Trust};
+use crate::cache::model::entry::CachedValue;
+use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::generation;
@@ -18,20 +18,20 @@ pub(crate) enum Level {
 }
 
 /// What is known of one key.
-pub(crate) struct Sighting<'a, V> {
+pub(crate) struct ReadResult<'a, V> {
     pub(crate) key: &'a str,
-    pub(crate) watch: Watch<'a>,
+    pub(crate) snapshot: KeySnapshot<'a>,
     /// It is valid, but perhaps not fresh.
-    pub(crate) cached: Option<Cached<V>>,
+    pub(crate) cached: Option<CachedValue<V>>,
     level: Level,
     /// What a load would replace, or `None` if it must leave the store alone.
     pub(crate) replaces: Option<Replaces>,
 }
 
-impl<V: Value> Sighting<'_, V> {
+impl<V: Value> ReadResult<'_, V> {
     /// The life of the value, if there is one.
-    pub(crate) fn life(&self) -> Option<&Life> {
-        self.cached.as_ref().filter(|cached| cached.value.is_some()).map(|cached| &cached.life)
+    pub(crate) fn freshness(&self) -> Option<&Freshness> {
+        self.cached.as_ref().filter(|cached| cached.value.is_some()).map(|cached| &cached.freshness)
     }
 }
 
@@ -41,28 +41,28 @@ impl<V: Value> Engine<V> {
     pub(crate) fn look<'a>(
         &'a self,
         keys: &[&'a str],
-        enough: impl Fn(&Life) -> bool,
-    ) -> Vec<Sighting<'a, V>> {
+        enough: impl Fn(&Freshness) -> bool,
+    ) -> Vec<ReadResult<'a, V>> {
         self.upkeep();
         let now = self.now();
         let mut doubts = Vec::with_capacity(keys.len());
         let mut sight = |key: &&'a str| {
-            let watch = self.local.watch(key);
-            let (cached, trust) = self.local.copy(key, now).unzip();
+            let snapshot = self.l1.snapshot(key);
+            let (cached, trust) = self.l1.copy(key, now).unzip();
             let is_settled = trust == Some(Trust::Full)
-                && cached.as_ref().is_some_and(|cached| enough(&cached.life));
+                && cached.as_ref().is_some_and(|cached| enough(&cached.freshness));
             doubts.push((!is_settled).then_some(trust));
-            Sighting {
+            ReadResult {
                 key,
-                watch,
+                snapshot,
                 cached,
                 level: Level::Memory,
                 replaces: Some(Replaces::Anything),
             }
         };
-        let mut sightings: Vec<_> = keys.iter().map(&mut sight).collect();
+        let mut reads: Vec<_> = keys.iter().map(&mut sight).collect();
         let mut in_doubt: Vec<_> =
-            sightings.iter_mut().zip(doubts).filter_map(|(it, doubt)| Some((it, doubt?))).collect();
+            reads.iter_mut().zip(doubts).filter_map(|(it, doubt)| Some((it, doubt?))).collect();
         match self.levels {
             _ if in_doubt.is_empty() => {}
             Levels::MemoryOnly => {
@@ -70,27 +70,27 @@ impl<V: Value> Engine<V> {
             }
             Levels::MemoryAndStore => self.ask_store(&mut in_doubt),
         }
-        sightings
+        reads
     }
 
-    fn ask_store(&self, in_doubt: &mut [(&mut Sighting<'_, V>, Option<Trust>)]) {
-        let keys: Vec<_> = in_doubt.iter().map(|(sighting, _)| sighting.key).collect();
+    fn ask_store(&self, in_doubt: &mut [(&mut ReadResult<'_, V>, Option<Trust>)]) {
+        let keys: Vec<_> = in_doubt.iter().map(|(read, _)| read.key).collect();
         let stored = self.observer().tolerate(self.read_records(&keys));
         let mut stored = stored.into_iter().flatten();
-        for (sighting, trust) in in_doubt {
+        for (read, trust) in in_doubt {
             let Some(stored) = stored.next() else {
-                self.make_do(sighting, *trust);
+                self.make_do(read, *trust);
                 continue;
             };
-            sighting.replaces = Some(stored.replaces);
+            read.replaces = Some(stored.replaces);
             match stored.valid {
-                Ok(valid) => self.adopt(sighting, valid),
+                Ok(valid) => self.adopt(read, valid),
                 Err(error) => {
                     if error.kind() == ErrorKind::UnsupportedFormat {
-                        sighting.replaces = None;
+                        read.replaces = None;
                     }
                     self.observer().swallow(EventKind::StoreError, &error);
-                    self.make_do(sighting, *trust);
+                    self.make_do(read, *trust);
                 }
             }
         }
@@ -107,9 +107,11 @@ impl<V: Value> Engine<V> {
             .zip(found)
             .map(|(key, found)| Stored::check(key, found, epoch, now))
             .collect();
-        let lives: Vec<_> =
-            stored.iter().filter_map(|it| Some(&it.valid.as_ref().ok()?.as_ref()?.life)).collect();
-        let mut are_intact = self.markers().verify(&lives)?.into_iter();
+        let entries: Vec<_> = stored
+            .iter()
+            .filter_map(|it| Some(&it.valid.as_ref().ok()?.as_ref()?.freshness))
+            .collect();
+        let mut are_intact = self.markers().verify(&entries)?.into_iter();
         for valid in stored.iter_mut().filter_map(|it| it.valid.as_mut().ok()) {
             valid.take_if(|_| are_intact.next() != Some(true));
         }
@@ -117,71 +119,70 @@ impl<V: Value> Engine<V> {
     }
 
     /// Takes the store's word for a key.
-    fn adopt(&self, sighting: &mut Sighting<'_, V>, valid: Option<Record>) {
-        (sighting.cached, sighting.level) = (None, Level::Store);
+    fn adopt(&self, read: &mut ReadResult<'_, V>, valid: Option<Record>) {
+        (read.cached, read.level) = (None, Level::Store);
         if let Some(mut record) = valid {
             match record.value().map(|(bytes, form)| self.codec.decode(bytes, form)).transpose() {
                 Ok(value) => {
-                    let mut life = record.life.clone();
-                    if self.observer().tolerate(self.renew(sighting.key, &mut record)) == Some(true)
-                    {
-                        sighting.replaces = Some(Replaces::record(record.bytes()));
-                        life = record.life;
+                    let mut freshness = record.freshness.clone();
+                    if self.observer().tolerate(self.renew(read.key, &mut record)) == Some(true) {
+                        read.replaces = Some(Replaces::record(record.bytes()));
+                        freshness = record.freshness;
                     }
-                    sighting.cached = Some(Cached { value, life });
+                    read.cached = Some(CachedValue { value, freshness });
                 }
                 Err(error) => self.observer().swallow(EventKind::CodecError, &error),
             }
         }
         // The record has been dropped, so a large value exists only twice.
-        self.local.keep_read(&sighting.watch, sighting.cached.clone());
+        self.l1.keep_read(&read.snapshot, read.cached.clone());
     }
 
     /// Records a read of a sliding value, and says whether the store took the changed record.
     fn renew(&self, key: &str, record: &mut Record) -> Result<bool> {
         let now = self.now();
-        let Some(life) = record.life.renewed(now) else { return Ok(false) };
-        self.markers().prolong(&life, now)?;
+        let Some(freshness) = record.freshness.renewed(now) else { return Ok(false) };
+        self.markers().prolong(&freshness, now)?;
         let (expiry, replaces) =
-            (Expiry::between(now, life.kept_until), Replaces::record(record.bytes()));
-        record.life = life;
+            (Expiry::between(now, freshness.kept_until), Replaces::record(record.bytes()));
+        record.freshness = freshness;
         self.store.swap(Address::Entry(key), &Put { value: record.encode(key), expiry, replaces })
     }
 
     /// Keeps of a doubted copy what holds without the store's word.
-    fn make_do(&self, sighting: &mut Sighting<'_, V>, trust: Option<Trust>) {
+    fn make_do(&self, read: &mut ReadResult<'_, V>, trust: Option<Trust>) {
         if trust == Some(Trust::TagsChanged) {
-            sighting.cached = None;
+            read.cached = None;
         }
-        if let Some(cached) = sighting.cached.as_mut().filter(|_| self.local.is_isolated()) {
-            cached.life.fresh_until = Timestamp::ZERO;
+        if let Some(cached) = read.cached.as_mut().filter(|_| self.l1.is_disconnected()) {
+            cached.freshness.fresh_until = Timestamp::ZERO;
         }
     }
 
     /// With no store, only a sliding value has anything to gain from a second look.
-    fn recheck_copy(&self, sighting: &mut Sighting<'_, V>, trust: Option<Trust>) {
-        if self.local.is_isolated() || trust == Some(Trust::TagsChanged) {
-            return self.make_do(sighting, trust);
+    fn recheck_copy(&self, read: &mut ReadResult<'_, V>, trust: Option<Trust>) {
+        if self.l1.is_disconnected() || trust == Some(Trust::TagsChanged) {
+            return self.make_do(read, trust);
         }
-        if let Some(cached) = &mut sighting.cached
-            && let Some(life) = cached.life.renewed(self.now())
+        if let Some(cached) = &mut read.cached
+            && let Some(freshness) = cached.freshness.renewed(self.now())
         {
-            cached.life = life;
-            self.local.keep_read(&sighting.watch, sighting.cached.clone());
+            cached.freshness = freshness;
+            self.l1.keep_read(&read.snapshot, read.cached.clone());
         }
     }
 
     /// Gives out the sighting's value, and counts it.
-    pub(crate) fn answer(&self, sighting: Sighting<'_, V>, now: Timestamp) -> Option<Answer<V>> {
-        let Cached { value, life } = sighting.cached?;
+    pub(crate) fn answer(&self, read: ReadResult<'_, V>, now: Timestamp) -> Option<Answer<V>> {
+        let CachedValue { value, freshness } = read.cached?;
         let value = value?;
-        if !life.is_fresh(now) {
-            self.observer().note(EventKind::StaleAnswer, sighting.key);
+        if !freshness.is_fresh(now) {
+            self.observer().note(EventKind::StaleAnswer, read.key);
             return Some(Answer::Stale(value));
         }
-        match sighting.level {
+        match read.level {
             Level::Memory => self.observer().count_hit(),
-            Level::Store => self.observer().note(EventKind::L2Hit, sighting.key),
+            Level::Store => self.observer().note(EventKind::L2Hit, read.key),
         }
         Some(Answer::Fresh(value))
     }
@@ -190,18 +191,18 @@ impl<V: Value> Engine<V> {
     pub(crate) fn read(
         &self,
         keys: &[&str],
-        served_until: impl Fn(&Life) -> Timestamp,
+        served_until: impl Fn(&Freshness) -> Timestamp,
     ) -> Vec<Option<Answer<V>>> {
-        let sightings = self.look(keys, |_| true);
+        let reads = self.look(keys, |_| true);
         let now = self.now();
-        let answer = |sighting: Sighting<'_, V>| {
-            if !sighting.life().is_some_and(|life| life.is_fresh(now)) {
-                self.observer().note(EventKind::Miss, sighting.key);
+        let answer = |read: ReadResult<'_, V>| {
+            if !read.freshness().is_some_and(|freshness| freshness.is_fresh(now)) {
+                self.observer().note(EventKind::Miss, read.key);
             }
-            let is_served = now < served_until(sighting.life()?);
-            is_served.then(|| self.answer(sighting, now))?
+            let is_served = now < served_until(read.freshness()?);
+            is_served.then(|| self.answer(read, now))?
         };
-        sightings.into_iter().map(answer).collect()
+        reads.into_iter().map(answer).collect()
     }
 }
 

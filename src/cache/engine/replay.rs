@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Engine, Value};
 use crate::base::process::spawn;
 use crate::cache::stats::EventKind;
-use crate::cache::store::backlog::{Backlog, Debt};
+use crate::cache::store::backlog::{Backlog, Pending};
 use crate::parts::backend::{Address, Backend};
 use crate::{Action, ErrorKind};
 
@@ -21,7 +21,7 @@ enum Pass {
 
 /// Makes sure that a thread is at work, if there are debts.
 pub(crate) fn work_off<V: Value>(backlog: &Backlog, engine: &Weak<Engine<V>>) {
-    backlog.ensure_collector(|| {
+    backlog.ensure_retry_thread(|| {
         let engine = engine.clone();
         let work = move || loop {
             // The user's store may panic, and no other thread would take this one's place.
@@ -38,20 +38,23 @@ pub(crate) fn work_off<V: Value>(backlog: &Backlog, engine: &Weak<Engine<V>>) {
 
 impl<V: Value> Engine<V> {
     fn replay(&self) -> Pass {
-        let debts = self.store.backlog.collect();
+        let queue = self.store.backlog.collect();
         // Even a failed removal drops copies, so it is tried only if the store answers.
         let probe = || self.store.read(&[Address::Removals]);
-        self.remove_outdated(&debts);
-        for (subject, debt) in debts.iter().filter(|it| self.store.backlog.owed(&it.0).is_some()) {
-            let (target, began) = (subject.target(), self.store.backlog.now());
-            let is_ready = if *debt == Debt::Announcement { Ok(()) } else { probe().map(drop) };
+        self.remove_outdated(&queue);
+        for (owned, pending) in
+            queue.iter().filter(|it| self.store.backlog.pending_for(&it.0).is_some())
+        {
+            let (target, began) = (owned.target(), self.store.backlog.now());
+            let is_ready =
+                if *pending == Pending::Publication { Ok(()) } else { probe().map(drop) };
             // A later write may have paid it meanwhile, whose value the removal would destroy.
-            let Some(debt) = &self.store.backlog.owed(subject) else { continue };
-            let paid = is_ready.and_then(|()| match debt {
-                Debt::Both => self.apply(target, Action::Remove),
-                Debt::Removal => self.change(target, Action::Remove),
-                Debt::Expiry => self.change(target, Action::Expire),
-                Debt::Announcement => self.announce(target, Action::Remove),
+            let Some(pending) = &self.store.backlog.pending_for(owned) else { continue };
+            let paid = is_ready.and_then(|()| match pending {
+                Pending::Both => self.apply(target, Action::Remove),
+                Pending::Removal => self.change(target, Action::Remove),
+                Pending::Expiry => self.change(target, Action::Expire),
+                Pending::Publication => self.publish(target, Action::Remove),
             });
             match paid {
                 // The store can never have held a key that it refuses.
@@ -60,13 +63,13 @@ impl<V: Value> Engine<V> {
                         "cache {:?}: cannot replay an invalidation: {error}",
                         self.observer().cache
                     );
-                    self.store.backlog.postpone(subject);
+                    self.store.backlog.postpone(owned);
                     return Pass::Failed;
                 }
-                _ => self.store.backlog.settle(target, *debt, began),
+                _ => self.store.backlog.settle(target, *pending, began),
             }
             self.observer().record(EventKind::InvalidationReplayed, target.name(), None);
         }
-        if debts.is_empty() { Pass::NothingToDo } else { Pass::Paid }
+        if queue.is_empty() { Pass::NothingToDo } else { Pass::Paid }
     }
 }

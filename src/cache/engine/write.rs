@@ -5,15 +5,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::replay::work_off;
-use super::{Announcer, Engine, Value};
+use super::{Engine, Publisher, Value};
 use crate::base::clock::Timestamp;
 use crate::base::limits::check_key;
 use crate::cache::memory::l1::Levels;
-use crate::cache::model::entry::Cached;
-use crate::cache::model::freshness::Life;
+use crate::cache::model::entry::CachedValue;
+use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::{Record, check_limits, check_tag};
 use crate::cache::stats::EventKind;
-use crate::cache::store::backlog::{Debt, Moment};
+use crate::cache::store::backlog::{Moment, Pending};
 use crate::cache::store::markers::MAX_SWAPS;
 use crate::parts::backend::{Address, Backend, Put, Replaces};
 use crate::parts::versions::Counter;
@@ -23,34 +23,34 @@ impl<V: Value> Engine<V> {
     pub(crate) fn set(&self, key: &str, value: V, options: &Options) -> Result<()> {
         check_key(key)?;
         let (target, now) = (Target::Key(key), self.now());
-        let mut life = Life::begin(options, Timestamp::NEVER, now);
+        let mut freshness = Freshness::begin(options, Timestamp::NEVER, now);
         // A value that is not stored has outdated the old one all the same.
         let remove_instead = || drop(self.apply(target, Action::Remove));
-        check_limits(life.details()).inspect_err(|_| remove_instead())?;
-        if !life.is_fresh(now) {
+        check_limits(freshness.details()).inspect_err(|_| remove_instead())?;
+        if !freshness.is_fresh(now) {
             return self.invalidate(target, Action::Remove);
         }
         let prepare = || {
             let has_store = self.levels == Levels::MemoryAndStore;
-            let record = has_store.then(|| self.encode(&value, &life, now)).transpose()?;
-            Ok::<_, Error>((record, self.local.weigh(key, &value)))
+            let record = has_store.then(|| self.encode(&value, &freshness, now)).transpose()?;
+            Ok::<_, Error>((record, self.l1.weigh(key, &value)))
         };
         let (mut record, weight) =
             on_panic(prepare, remove_instead).inspect_err(|_| remove_instead())?;
         self.upkeep();
-        let (watch, began) = (self.local.watch(key), self.store.backlog.now());
+        let (snapshot, began) = (self.l1.snapshot(key), self.store.backlog.now());
         let write = || {
-            let stored = self.local.versions.after_write(watch.counter, || {
+            let stored = self.l1.versions.after_write(snapshot.counter, || {
                 let Some(record) = &mut record else { return self.store.revoke(key) };
                 record.epoch = self.markers().epoch()?;
-                self.markers().attach(&mut [&mut life], now)?;
-                record.life = life.clone();
-                let expiry = Expiry::between(now, life.kept_until);
+                self.markers().attach(&mut [&mut freshness], now)?;
+                record.freshness = freshness.clone();
+                let expiry = Expiry::between(now, freshness.kept_until);
                 self.store.write(Address::Entry(key), record.encode(key), expiry)
             });
-            let cached = Cached { value: Some(value), life };
-            self.local.keep_written(
-                &watch,
+            let cached = CachedValue { value: Some(value), freshness };
+            self.l1.keep_written(
+                &snapshot,
                 stored.is_ok().then_some((cached, weight)),
                 self.levels,
             );
@@ -82,26 +82,26 @@ impl<V: Value> Engine<V> {
 
     /// Changes the store, the table and memory.
     pub(crate) fn change(&self, target: Target<'_>, action: Action) -> Result<()> {
-        let versions = &self.local.versions;
+        let versions = &self.l1.versions;
         match target {
             Target::Key(key) => {
                 check_key(key)?;
                 let counter = Counter::of_key(key);
-                let before = versions.stamp(counter);
+                let before = versions.version(counter);
                 let stored = versions.after_write(counter, || match action {
                     Action::Expire => self.expire_record(key),
                     _ => self.store.delete(Address::Entry(key)),
                 });
                 match (action, self.levels) {
-                    (Action::Expire, Levels::MemoryOnly) => self.local.expire(key, before),
-                    _ => self.local.evict(key),
+                    (Action::Expire, Levels::MemoryOnly) => self.l1.expire(key, before),
+                    _ => self.l1.evict(key),
                 }
                 stored
             }
             Target::Tag(tag) => {
                 check_tag(tag)?;
                 let stored = versions.after_write(Counter::TAGS, || self.markers().remove_tag(tag));
-                self.local.tags.remove(tag);
+                self.l1.tags.remove(tag);
                 stored
             }
             Target::All => versions.after_write(Counter::ALL, || self.markers().clear()),
@@ -123,12 +123,12 @@ impl<V: Value> Engine<V> {
             let now = self.now();
             let replaces = Replaces::record(&bytes);
             let Some(mut record) =
-                Record::decode(key, bytes).ok().filter(|it| now < it.life.kept_until)
+                Record::decode(key, bytes).ok().filter(|it| now < it.freshness.kept_until)
             else {
                 break;
             };
-            record.life.expire(now);
-            let expiry = Expiry::between(now, record.life.kept_until);
+            record.freshness.expire(now);
+            let expiry = Expiry::between(now, record.freshness.kept_until);
             let put = Put { value: record.encode(key), expiry, replaces };
             match self.store.swap(address, &put) {
                 Ok(true) => return Ok(()),
@@ -150,33 +150,33 @@ impl<V: Value> Engine<V> {
         stored: Result<()>,
     ) -> Result<()> {
         // An expired value is still there, so it does not make good a removal.
-        let pays_debts = action != Action::Expire;
-        if pays_debts && stored.is_ok() {
+        let settles_backlog = action != Action::Expire;
+        if settles_backlog && stored.is_ok() {
             self.store.backlog.note_stored(target, began);
         }
         // With a store that is down, the backplane is spared until the removal has been made.
         let failure = match stored {
             Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
-            Err(error) => Some((Debt::Both, error)),
-            Ok(()) => self.announce(target, action).err().map(|error| (Debt::Announcement, error)),
+            Err(error) => Some((Pending::Both, error)),
+            Ok(()) => self.publish(target, action).err().map(|error| (Pending::Publication, error)),
         };
-        let Some((debt, error)) = failure else {
-            if pays_debts {
-                self.store.backlog.settle(target, Debt::Both, began);
+        let Some((pending, error)) = failure else {
+            if settles_backlog {
+                self.store.backlog.settle(target, Pending::Both, began);
             }
             return Ok(());
         };
-        self.queue(target, debt);
+        self.queue(target, pending);
         Err(error)
     }
 
-    fn queue(&self, target: Target<'_>, debt: Debt) {
-        self.store.backlog.add(target, debt);
+    fn queue(&self, target: Target<'_>, pending: Pending) {
+        self.store.backlog.add(target, pending);
         // Again, for a read that came between the write and its entry in the backlog.
         match target {
-            Target::Key(key) => self.local.evict(key),
-            Target::Tag(tag) => self.local.tags.remove(tag),
-            Target::All => self.local.versions.bump(Counter::ALL),
+            Target::Key(key) => self.l1.evict(key),
+            Target::Tag(tag) => self.l1.tags.remove(tag),
+            Target::All => self.l1.versions.bump(Counter::ALL),
         }
         work_off(&self.store.backlog, &self.this);
     }
@@ -188,20 +188,20 @@ impl<V: Value> Engine<V> {
             Target::Tag(_) => Counter::TAGS,
             Target::All => Counter::ALL,
         };
-        self.local.versions.after_write(counter, || Ok(())).ok();
-        self.queue(target, Debt::Both);
+        self.l1.versions.after_write(counter, || Ok(())).ok();
+        self.queue(target, Pending::Both);
     }
 
-    pub(crate) fn announce(&self, target: Target<'_>, action: Action) -> Result<()> {
+    pub(crate) fn publish(&self, target: Target<'_>, action: Action) -> Result<()> {
         let (action, key) = target.announcement(action);
-        match &self.announcer {
-            Announcer::Mailbox { backplane, has_listeners } if has_listeners() => {
+        match &self.publisher {
+            Publisher::Mailbox { backplane, has_listeners } if has_listeners() => {
                 if let Err(error) = backplane.publish(action, &key) {
                     self.observer().swallow(EventKind::BackplaneError, &error);
                 }
                 Ok(())
             }
-            Announcer::Backplane { backplane, breaker, .. } => {
+            Publisher::Backplane { backplane, breaker, .. } => {
                 breaker.call(|| backplane.publish(action, &key)).map_err(Error::uncertain)
             }
             _ => Ok(()),

@@ -11,12 +11,12 @@ use foldhash::fast::RandomState;
 
 use super::sync::{Condvar, Mutex, lock, wait_while};
 use crate::base::wait::Deadline;
-use crate::parts::versions::Stamp;
+use crate::parts::versions::Version;
 
 /// Lock order: this lock, then memory's. Changes to memory are made under it, so that none can
 /// slip between a write's notice and its eviction.
 #[derive(Default)]
-pub(crate) struct Activity(Mutex<State>);
+pub(crate) struct InFlight(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -26,18 +26,18 @@ struct State {
 
 #[derive(Default)]
 struct KeyState {
-    tickets: usize,
+    watches: usize,
     changes: u64,
     /// The turn that is loading this key.
-    turn: Option<TurnStart>,
+    turn: Option<LoadStart>,
     turn_ended: Option<Arc<Condvar>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct TurnStart {
+pub(crate) struct LoadStart {
     number: u64,
     /// The key's, at that moment.
-    pub(crate) stamp: Stamp,
+    pub(crate) version: Version,
     pub(crate) at: Instant,
 }
 
@@ -55,22 +55,22 @@ impl KeyState {
     }
 }
 
-/// Whether a key changed in this process since a ticket was taken.
+/// Whether a key changed in this process since a watch was taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Since {
     Unchanged,
     Changed,
 }
 
-impl Activity {
-    pub(crate) fn ticket<'a>(&'a self, key: &'a str) -> Ticket<'a> {
+impl InFlight {
+    pub(crate) fn watch<'a>(&'a self, key: &'a str) -> KeyWatch<'a> {
         let mut state = lock(&self.0);
         let found = state.keys.entry(key.into()).or_default();
-        found.tickets += 1;
-        Ticket { activity: self, key, changes: found.changes }
+        found.watches += 1;
+        KeyWatch { in_flight: self, key, changes: found.changes }
     }
 
-    /// Outdates every ticket for `key`, ends its turn, and runs `apply`, all in one step.
+    /// Outdates every watch for `key`, ends its turn, and runs `apply`, all in one step.
     pub(crate) fn change(&self, key: &str, apply: impl FnOnce()) {
         let mut state = lock(&self.0);
         state.keys.get_mut(key).map(KeyState::change);
@@ -78,28 +78,28 @@ impl Activity {
     }
 
     /// Takes the turn to load all of `keys`, or none of them, so that batches cannot deadlock.
-    /// The error is a ticket for a key that another thread is loading.
+    /// The error is a watch for a key that another thread is loading.
     pub(crate) fn take_turn<'a>(
         &'a self,
         keys: &[&'a str],
-        stamp: impl Fn(&str) -> Stamp,
-    ) -> Result<Turn<'a>, Ticket<'a>> {
-        let tickets: Vec<_> = keys.iter().map(|key| self.ticket(key)).collect();
+        version: impl Fn(&str) -> Version,
+    ) -> Result<LoadPermit<'a>, KeyWatch<'a>> {
+        let watches: Vec<_> = keys.iter().map(|key| self.watch(key)).collect();
         let mut state = lock(&self.0);
         let is_taken = |key: &&str| state.keys.get(*key).is_some_and(|found| found.turn.is_some());
         if let Some(busy) = keys.iter().copied().find(|key| is_taken(key)) {
             drop(state);
-            return Err(self.ticket(busy));
+            return Err(self.watch(busy));
         }
         state.turns_given += 1;
         let (number, at) = (state.turns_given, Instant::now());
         for key in keys {
             if let Some(found) = state.keys.get_mut(*key) {
-                found.turn = Some(TurnStart { number, stamp: stamp(key), at });
+                found.turn = Some(LoadStart { number, version: version(key), at });
             }
         }
         drop(state);
-        Ok(Turn { number, tickets })
+        Ok(LoadPermit { number, watches })
     }
 
     /// For a forked child, in which the loading threads do not exist.
@@ -109,13 +109,13 @@ impl Activity {
 }
 
 /// Notices changes to one key for as long as it lives.
-pub(crate) struct Ticket<'a> {
-    activity: &'a Activity,
+pub(crate) struct KeyWatch<'a> {
+    in_flight: &'a InFlight,
     pub(crate) key: &'a str,
     changes: u64,
 }
 
-impl Ticket<'_> {
+impl KeyWatch<'_> {
     fn since(&self, state: &State) -> Since {
         let is_same = state.keys.get(self.key).is_some_and(|found| found.changes == self.changes);
         if is_same { Since::Unchanged } else { Since::Changed }
@@ -123,15 +123,15 @@ impl Ticket<'_> {
 
     /// Runs `apply` unless the key has changed. No change can come between the check and it.
     pub(crate) fn if_unchanged(&self, apply: impl FnOnce()) {
-        let state = lock(&self.activity.0);
+        let state = lock(&self.in_flight.0);
         if self.since(&state) == Since::Unchanged {
             apply();
         }
     }
 
-    /// Like [`Activity::change`], but only if `apply` returns true.
+    /// Like [`InFlight::change`], but only if `apply` returns true.
     pub(crate) fn change(&self, apply: impl FnOnce(Since) -> bool) -> bool {
-        let mut state = lock(&self.activity.0);
+        let mut state = lock(&self.in_flight.0);
         let is_applied = apply(self.since(&state));
         if is_applied {
             state.keys.get_mut(self.key).map(KeyState::change);
@@ -139,13 +139,13 @@ impl Ticket<'_> {
         is_applied
     }
 
-    pub(crate) fn present_turn(&self) -> Option<TurnStart> {
-        lock(&self.activity.0).keys.get(self.key)?.turn
+    pub(crate) fn present_turn(&self) -> Option<LoadStart> {
+        lock(&self.in_flight.0).keys.get(self.key)?.turn
     }
 
     /// Waits for the key's present turn to end, and says whether it did.
     pub(crate) fn await_turn(&self, deadline: Deadline) -> bool {
-        let mut state = lock(&self.activity.0);
+        let mut state = lock(&self.in_flight.0);
         let Some(found) = state.keys.get_mut(self.key).filter(|found| found.turn.is_some()) else {
             return true;
         };
@@ -156,12 +156,12 @@ impl Ticket<'_> {
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for KeyWatch<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.activity.0);
+        let mut state = lock(&self.in_flight.0);
         if let Some(found) = state.keys.get_mut(self.key) {
-            found.tickets -= 1;
-            if found.tickets == 0 {
+            found.watches -= 1;
+            if found.watches == 0 {
                 state.keys.remove(self.key);
             }
         }
@@ -169,19 +169,19 @@ impl Drop for Ticket<'_> {
 }
 
 /// This thread's right, within the process, to load some keys. Dropping it wakes their waiters.
-pub(crate) struct Turn<'a> {
+pub(crate) struct LoadPermit<'a> {
     number: u64,
-    tickets: Vec<Ticket<'a>>,
+    watches: Vec<KeyWatch<'a>>,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for LoadPermit<'_> {
     fn drop(&mut self) {
-        for ticket in &self.tickets {
-            let mut state = lock(&ticket.activity.0);
+        for watch in &self.watches {
+            let mut state = lock(&watch.in_flight.0);
             // A write may have ended this turn already, and another begun.
             if let Some(found) = state
                 .keys
-                .get_mut(ticket.key)
+                .get_mut(watch.key)
                 .filter(|found| found.turn.is_some_and(|turn| turn.number == self.number))
             {
                 found.end_turn();

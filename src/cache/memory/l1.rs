@@ -4,17 +4,17 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::in_flight::{Activity, Since, Ticket};
-use super::map::Memory;
+use super::in_flight::{InFlight, KeyWatch, Since};
+use super::map::BoundedMap;
 use super::tags::{TagFlags, Tags, TagsPosition};
 use crate::Result;
 use crate::base::clock::{Clock, Timestamp};
 use crate::base::process::lock;
 use crate::base::sys;
-use crate::cache::model::entry::Cached;
-use crate::cache::model::freshness::Life;
+use crate::cache::model::entry::CachedValue;
+use crate::cache::model::freshness::Freshness;
 use crate::cache::stats::{EventKind, Observer};
-use crate::parts::versions::{Counter, Stamp, Versions};
+use crate::parts::versions::{Counter, Version, Versions};
 
 /// How often a cache that is in use checks on its directory and the clock.
 const UPKEEP_MILLIS: u64 = 250;
@@ -32,17 +32,17 @@ pub(crate) enum Levels {
 }
 
 #[derive(Clone)]
-struct Replica<V> {
-    cached: Cached<V>,
-    stamp: Stamp,
-    /// With its tags, the stamp of [`Counter::TAGS`].
-    tags: Option<Box<(TagFlags, Stamp)>>,
+struct MemoryEntry<V> {
+    cached: CachedValue<V>,
+    version: Version,
+    /// With its tags, the version of [`Counter::TAGS`].
+    tags: Option<Box<(TagFlags, Version)>>,
     /// From when the store must be asked again. It has 48 bits, to share a word with `counter`.
     trusted_until: [u8; 6],
     counter: Counter,
 }
 
-impl<V> Replica<V> {
+impl<V> MemoryEntry<V> {
     #[inline]
     fn trusted_until(&self) -> Timestamp {
         let [a, b, c, d, e, f] = self.trusted_until;
@@ -62,30 +62,30 @@ pub(crate) enum Trust {
 
 /// A reason why this process may not hear of others' writes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Isolation {
+pub(crate) enum Disconnection {
     TableLost = 1,
     LinkDown = 2,
 }
 
 /// What was known of a key before the store or a loader was asked. Take it first.
-pub(crate) struct Watch<'a> {
-    ticket: Ticket<'a>,
+pub(crate) struct KeySnapshot<'a> {
+    watch: KeyWatch<'a>,
     pub(crate) counter: Counter,
-    stamp: Stamp,
-    tags_stamp: Stamp,
+    version: Version,
+    tags_version: Version,
     tags_position: TagsPosition,
 }
 
-pub(crate) struct Local<V> {
-    memory: Memory<Replica<V>>,
+pub(crate) struct L1<V> {
+    memory: BoundedMap<MemoryEntry<V>>,
     pub(crate) versions: Versions,
-    pub(crate) activity: Activity,
+    pub(crate) in_flight: InFlight,
     pub(crate) tags: Tags,
     pub(crate) clock: Clock,
     pub(crate) observer: Arc<Observer>,
     weigher: Option<Weigher<V>>,
     memory_ttl: Duration,
-    isolation: AtomicU8,
+    disconnection: AtomicU8,
     /// When upkeep last ran, and in which process.
     upkept_at: AtomicU64,
     upkept_forks: AtomicU64,
@@ -93,29 +93,29 @@ pub(crate) struct Local<V> {
     clock_reading: Mutex<(Timestamp, Duration)>,
 }
 
-pub(crate) struct Sizing<V> {
+pub(crate) struct Limits<V> {
     pub(crate) capacity: u64,
     pub(crate) weigher: Option<Weigher<V>>,
     pub(crate) memory_ttl: Duration,
 }
 
-impl<V: Clone + Send + Sync> Local<V> {
+impl<V: Clone + Send + Sync> L1<V> {
     pub(crate) fn new(
-        sizing: Sizing<V>,
+        limits: Limits<V>,
         versions: Versions,
         clock: Clock,
         observer: Arc<Observer>,
     ) -> Self {
         sys::count_forks();
         Self {
-            memory: Memory::new(sizing.capacity),
+            memory: BoundedMap::new(limits.capacity),
             versions,
-            activity: Activity::default(),
+            in_flight: InFlight::default(),
             tags: Tags::default(),
             observer,
-            weigher: sizing.weigher,
-            memory_ttl: sizing.memory_ttl,
-            isolation: AtomicU8::new(0),
+            weigher: limits.weigher,
+            memory_ttl: limits.memory_ttl,
+            disconnection: AtomicU8::new(0),
             upkept_at: AtomicU64::new(0),
             upkept_forks: AtomicU64::new(sys::forks()),
             clock_reading: Mutex::new((clock.now(), clock.elapsed())),
@@ -128,13 +128,13 @@ impl<V: Clone + Send + Sync> Local<V> {
     pub(crate) fn hit(
         &self,
         key: &str,
-        accept: impl FnOnce(&Life, Timestamp) -> bool,
+        accept: impl FnOnce(&Freshness, Timestamp) -> bool,
     ) -> Option<V> {
         // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
         self.memory.get(key, |copy| {
-            let (Cached { value, life }, now) = (&copy.cached, self.clock.at_latest());
-            let is_hit = accept(life, now)
-                && life.is_fresh(now)
+            let (CachedValue { value, freshness }, now) = (&copy.cached, self.clock.at_latest());
+            let is_hit = accept(freshness, now)
+                && freshness.is_fresh(now)
                 && self.trust(copy, now) == Some(Trust::Full);
             let value = value.as_ref().filter(|_| is_hit)?.clone();
             self.observer.count_hit();
@@ -143,15 +143,15 @@ impl<V: Clone + Send + Sync> Local<V> {
     }
 
     #[inline]
-    fn trust(&self, copy: &Replica<V>, now: Timestamp) -> Option<Trust> {
-        if self.versions.stamp(copy.counter) != copy.stamp
+    fn trust(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Trust> {
+        if self.versions.version(copy.counter) != copy.version
             || copy.tags.as_ref().is_some_and(|tags| tags.0.is_any_removed())
         {
             None
         } else if copy
             .tags
             .as_ref()
-            .is_some_and(|tags| tags.1 != self.versions.stamp(Counter::TAGS))
+            .is_some_and(|tags| tags.1 != self.versions.version(Counter::TAGS))
         {
             Some(Trust::TagsChanged)
         } else if now < copy.trusted_until() {
@@ -161,9 +161,9 @@ impl<V: Clone + Send + Sync> Local<V> {
         }
     }
 
-    pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(Cached<V>, Trust)> {
+    pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(CachedValue<V>, Trust)> {
         self.memory.get(key, |copy| {
-            let trust = self.trust(copy, now).filter(|_| now < copy.cached.life.kept_until)?;
+            let trust = self.trust(copy, now).filter(|_| now < copy.cached.freshness.kept_until)?;
             Some((copy.cached.clone(), trust))
         })
     }
@@ -172,29 +172,35 @@ impl<V: Clone + Send + Sync> Local<V> {
         self.memory.len()
     }
 
-    pub(crate) fn watch<'a>(&'a self, key: &'a str) -> Watch<'a> {
+    pub(crate) fn snapshot<'a>(&'a self, key: &'a str) -> KeySnapshot<'a> {
         let counter = Counter::of_key(key);
-        let (stamp, tags_stamp) =
-            (self.versions.stamp(counter), self.versions.stamp(Counter::TAGS));
+        let (version, tags_version) =
+            (self.versions.version(counter), self.versions.version(Counter::TAGS));
         let tags_position = self.tags.position();
-        Watch { ticket: self.activity.ticket(key), counter, stamp, tags_stamp, tags_position }
+        KeySnapshot {
+            watch: self.in_flight.watch(key),
+            counter,
+            version,
+            tags_version,
+            tags_position,
+        }
     }
 
     /// Keeps what was read from the store, or drops the copy if there was nothing.
-    pub(crate) fn keep_read(&self, watch: &Watch<'_>, cached: Option<Cached<V>>) {
-        let copy = cached.and_then(|cached| self.weigh_and_prepare(watch, cached));
-        watch.ticket.if_unchanged(|| self.place(watch.ticket.key, copy));
+    pub(crate) fn keep_read(&self, snapshot: &KeySnapshot<'_>, cached: Option<CachedValue<V>>) {
+        let copy = cached.and_then(|cached| self.weigh_and_prepare(snapshot, cached));
+        snapshot.watch.if_unchanged(|| self.place(snapshot.watch.key, copy));
     }
 
     /// Keeps a loader's result, unless a write or another load came first.
-    pub(crate) fn keep_loaded(&self, watch: &Watch<'_>, cached: Cached<V>) -> bool {
-        let Some(copy) = self.weigh_and_prepare(watch, cached) else { return false };
-        watch.ticket.change(|since| {
+    pub(crate) fn keep_loaded(&self, snapshot: &KeySnapshot<'_>, cached: CachedValue<V>) -> bool {
+        let Some(copy) = self.weigh_and_prepare(snapshot, cached) else { return false };
+        snapshot.watch.change(|since| {
             // An outdated load must not count as a change, or it would discard its successor.
-            let is_kept =
-                since == Since::Unchanged && self.versions.stamp(watch.counter) == watch.stamp;
+            let is_kept = since == Since::Unchanged
+                && self.versions.version(snapshot.counter) == snapshot.version;
             if is_kept {
-                self.place(watch.ticket.key, Some(copy));
+                self.place(snapshot.watch.key, Some(copy));
             }
             is_kept
         })
@@ -202,55 +208,55 @@ impl<V: Clone + Send + Sync> Local<V> {
 
     /// Ends a write, and keeps its value if there is one.
     ///
-    /// Of two writers at once, only the store knows which came last. The copy's stamp allows for
-    /// our own bump alone, and the ticket tells of other threads, so then no copy is trusted.
+    /// Of two writers at once, only the store knows which came last. The copy's version allows for
+    /// our own bump alone, and the watch tells of other threads, so then no copy is trusted.
     pub(crate) fn keep_written(
         &self,
-        watch: &Watch<'_>,
-        weighed: Option<(Cached<V>, u32)>,
+        snapshot: &KeySnapshot<'_>,
+        weighed: Option<(CachedValue<V>, u32)>,
         levels: Levels,
     ) {
-        let stamp = self.versions.after_own_write(watch.stamp);
+        let version = self.versions.after_own_write(snapshot.version);
         let copy = weighed
-            .and_then(|(cached, weight)| Some((self.prepare(watch, stamp, cached)?, weight)));
-        watch.ticket.change(|since| {
+            .and_then(|(cached, weight)| Some((self.prepare(snapshot, version, cached)?, weight)));
+        snapshot.watch.change(|since| {
             let is_last = since == Since::Unchanged || levels == Levels::MemoryOnly;
-            self.place(watch.ticket.key, copy.filter(|_| is_last));
+            self.place(snapshot.watch.key, copy.filter(|_| is_last));
             true
         });
     }
 
     /// Drops a copy, and outdates whatever this process is reading or loading for the key.
     pub(crate) fn evict(&self, key: &str) {
-        self.activity.change(key, || self.memory.remove(key));
+        self.in_flight.change(key, || self.memory.remove(key));
     }
 
     /// Like [`evict`](Self::evict), but keeps the copy as a fallback, for a cache with no store.
-    /// `before` is the key's stamp from before this write's own bump.
-    pub(crate) fn expire(&self, key: &str, before: Stamp) {
+    /// `before` is the key's version from before this write's own bump.
+    pub(crate) fn expire(&self, key: &str, before: Version) {
         let now = self.clock.now();
-        self.activity.change(key, || {
-            let copy = self.memory.get(key, |copy| (copy.stamp == before).then(|| copy.clone()));
+        self.in_flight.change(key, || {
+            let copy = self.memory.get(key, |copy| (copy.version == before).then(|| copy.clone()));
             let Some(mut copy) = copy else { return self.memory.remove(key) };
-            copy.cached.life.expire(now);
-            copy.stamp = self.versions.after_own_write(before);
+            copy.cached.freshness.expire(now);
+            copy.version = self.versions.after_own_write(before);
             self.memory.replace(key, copy);
         });
     }
 
     pub(crate) fn is_refresh_due(&self, key: &str, now: Timestamp) -> bool {
-        self.memory.get(key, |copy| Some(copy.cached.life.is_refresh_due(now))) == Some(true)
+        self.memory.get(key, |copy| Some(copy.cached.freshness.is_refresh_due(now))) == Some(true)
     }
 
     /// Keeps hits from asking again at once for a refresh that did not come about.
     pub(crate) fn postpone_refresh(&self, key: &str, delay: Duration) {
         let now = self.clock.now();
-        self.activity.ticket(key).if_unchanged(|| {
+        self.in_flight.watch(key).if_unchanged(|| {
             if let Some(mut copy) = self
                 .memory
-                .get(key, |copy| copy.cached.life.is_refresh_due(now).then(|| copy.clone()))
+                .get(key, |copy| copy.cached.freshness.is_refresh_due(now).then(|| copy.clone()))
             {
-                copy.cached.life.details_mut().refresh_at = Some(now + delay);
+                copy.cached.freshness.details_mut().refresh_at = Some(now + delay);
                 self.memory.replace(key, copy);
             }
         });
@@ -261,36 +267,48 @@ impl<V: Clone + Send + Sync> Local<V> {
         self.weigher.as_ref().map_or(1, |weigh| weigh(key, value).clamp(1, u32::MAX.into()) as u32)
     }
 
-    fn weigh_and_prepare(&self, watch: &Watch<'_>, cached: Cached<V>) -> Option<(Replica<V>, u32)> {
-        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(watch.ticket.key, value));
-        Some((self.prepare(watch, watch.stamp, cached)?, weight))
+    fn weigh_and_prepare(
+        &self,
+        snapshot: &KeySnapshot<'_>,
+        cached: CachedValue<V>,
+    ) -> Option<(MemoryEntry<V>, u32)> {
+        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(snapshot.watch.key, value));
+        Some((self.prepare(snapshot, snapshot.version, cached)?, weight))
     }
 
     /// `None` if one of its tags was removed since the watch was taken.
-    fn prepare(&self, watch: &Watch<'_>, stamp: Stamp, cached: Cached<V>) -> Option<Replica<V>> {
-        let (now, life) = (self.clock.now(), &cached.life);
-        // Read after the watch was taken, so an isolation that began since has outdated the stamp.
-        let trusted_until = if self.is_isolated() {
+    fn prepare(
+        &self,
+        snapshot: &KeySnapshot<'_>,
+        version: Version,
+        cached: CachedValue<V>,
+    ) -> Option<MemoryEntry<V>> {
+        let (now, freshness) = (self.clock.now(), &cached.freshness);
+        // Read after the watch was taken, so an isolation that began since has outdated the version.
+        let trusted_until = if self.is_disconnected() {
             Timestamp::ZERO
-        } else if life.is_fresh(now) {
-            life.fresh_until.min(life.renewal_due())
+        } else if freshness.is_fresh(now) {
+            freshness.fresh_until.min(freshness.renewal_due())
         } else {
-            life.resting_until()
+            freshness.paused_until()
         };
-        let tags = match &life.details().tags[..] {
+        let tags = match &freshness.details().tags[..] {
             [] => None,
-            tags => Some(Box::new((self.tags.flags(tags, watch.tags_position)?, watch.tags_stamp))),
+            tags => Some(Box::new((
+                self.tags.flags(tags, snapshot.tags_position)?,
+                snapshot.tags_version,
+            ))),
         };
         let [trusted_until @ .., _, _] =
             trusted_until.min(now + self.memory_ttl).0.min((1 << 48) - 1).to_le_bytes();
-        Some(Replica { cached, trusted_until, stamp, tags, counter: watch.counter })
+        Some(MemoryEntry { cached, trusted_until, version, tags, counter: snapshot.counter })
     }
 
-    fn place(&self, key: &str, copy: Option<(Replica<V>, u32)>) {
+    fn place(&self, key: &str, copy: Option<(MemoryEntry<V>, u32)>) {
         let Some((copy, weight)) = copy else { return self.memory.remove(key) };
         let now = self.clock.now();
-        let is_dead = |copy: &Replica<V>| {
-            now >= copy.cached.life.kept_until || self.trust(copy, now).is_none()
+        let is_dead = |copy: &MemoryEntry<V>| {
+            now >= copy.cached.freshness.kept_until || self.trust(copy, now).is_none()
         };
         for evicted in self.memory.insert(key, copy, weight, is_dead) {
             self.observer.note(EventKind::Eviction, &evicted);
@@ -303,21 +321,21 @@ impl<V: Clone + Send + Sync> Local<V> {
         self.observer.record(EventKind::Gap, None, None);
     }
 
-    pub(crate) fn is_isolated(&self) -> bool {
-        self.isolation.load(Ordering::SeqCst) != 0
+    pub(crate) fn is_disconnected(&self) -> bool {
+        self.disconnection.load(Ordering::SeqCst) != 0
     }
 
-    pub(crate) fn begin_isolation(&self, reason: Isolation) {
-        if self.isolation.fetch_or(reason as u8, Ordering::SeqCst) & reason as u8 == 0 {
+    pub(crate) fn disconnect(&self, reason: Disconnection) {
+        if self.disconnection.fetch_or(reason as u8, Ordering::SeqCst) & reason as u8 == 0 {
             self.drop_all();
         }
     }
 
-    pub(crate) fn end_isolation(&self, reason: Isolation) {
-        if self.isolation.load(Ordering::SeqCst) & reason as u8 != 0 {
+    pub(crate) fn reconnect(&self, reason: Disconnection) {
+        if self.disconnection.load(Ordering::SeqCst) & reason as u8 != 0 {
             // First, so that no copy from the isolation is taken for fresh once the flag is clear.
             self.drop_all();
-            self.isolation.fetch_and(!(reason as u8), Ordering::SeqCst);
+            self.disconnection.fetch_and(!(reason as u8), Ordering::SeqCst);
         }
     }
 
@@ -344,11 +362,11 @@ impl<V: Clone + Send + Sync> Local<V> {
             self.versions.bump(Counter::ALL);
         }
         match self.observer.tolerate(self.versions.rejoin()) {
-            Some(()) => self.end_isolation(Isolation::TableLost),
-            None => self.begin_isolation(Isolation::TableLost),
+            Some(()) => self.reconnect(Disconnection::TableLost),
+            None => self.disconnect(Disconnection::TableLost),
         }
         if self.upkept_forks.load(Ordering::Acquire) != sys::forks() {
-            self.activity.end_all_turns();
+            self.in_flight.end_all_turns();
         }
         if let Err(error) = restart_threads() {
             self.observer.swallow(EventKind::BackplaneError, &error);

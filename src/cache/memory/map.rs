@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use papaya::{Guard, HashMap, LocalGuard};
 
-use super::map_key::{BySeat, ByText, Name, Prehashed, Text, hash_of};
+use super::map_key::{BySlot, ByText, Name, Prehashed, Text, hash_of};
 use crate::base::process::lock;
 
 /// Reads beyond this many are not counted, so a hot key's readers write nothing.
@@ -19,7 +19,7 @@ const MAX_USES: u8 = 3;
 /// The window holds one in this many keys.
 const WINDOW_SHARE: usize = 50;
 
-/// How far a returning ghost moves the hand in search of a seat. Not further, because in a loop
+/// How far a returning ghost moves the hand in search of a slot. Not further, because in a loop
 /// every key returns, and swapping them all would hit none.
 const GHOST_LOOKS: usize = 3;
 
@@ -36,13 +36,13 @@ const HEAVY: u32 = 16 << 10;
 
 type Map<T> = HashMap<Name, T, Prehashed>;
 
-pub(crate) struct Memory<T> {
+pub(crate) struct BoundedMap<T> {
     map: Map<T>,
     /// Every change to `map` happens under this lock, so the two always hold the same keys.
-    seating: Mutex<Seating>,
+    slots: Mutex<Slots>,
 }
 
-struct Resident {
+struct Slot {
     hash: u64,
     weight: u32,
     standing: Standing,
@@ -55,10 +55,10 @@ enum Standing {
 }
 
 #[derive(Default)]
-struct Seating {
+struct Slots {
     capacity: u64,
     weight: u64,
-    seats: Vec<Option<Resident>>,
+    all: Vec<Option<Slot>>,
     free: Vec<u32>,
     window: VecDeque<u32>,
     /// Hashes of keys that left the window unread. Later ones overwrite earlier ones.
@@ -67,10 +67,10 @@ struct Seating {
     reaper: usize,
 }
 
-impl<T: Send + Sync> Memory<T> {
+impl<T: Send + Sync> BoundedMap<T> {
     pub(crate) fn new(capacity: u64) -> Self {
-        let seating = Mutex::new(Seating { capacity, ..Seating::default() });
-        Self { map: HashMap::default(), seating }
+        let slots = Mutex::new(Slots { capacity, ..Slots::default() });
+        Self { map: HashMap::default(), slots }
     }
 
     #[inline]
@@ -98,24 +98,22 @@ impl<T: Send + Sync> Memory<T> {
         is_dead: impl Fn(&T) -> bool,
     ) -> Vec<Box<str>> {
         let mut editor = self.edit();
-        if u64::from(weight) > editor.seating.capacity {
+        if u64::from(weight) > editor.slots.capacity {
             editor.remove(key);
             return vec![key.into()];
         }
         editor.reap(is_dead);
-        let seat = editor.put(key, value, weight);
-        editor.graduate(seat);
-        editor.make_room(seat);
+        let slot = editor.put(key, value, weight);
+        editor.drain_window(slot);
+        editor.make_room(slot);
         editor.evicted
     }
 
     /// Changes the value of a key that is present, and keeps its weight.
     pub(crate) fn replace(&self, key: &str, value: T) {
         let mut editor = self.edit();
-        let seat = editor.name(key).map(|name| name.seat as usize);
-        if let Some(weight) =
-            seat.and_then(|seat| Some(editor.seating.seats[seat].as_ref()?.weight))
-        {
+        let slot = editor.name(key).map(|name| name.slot as usize);
+        if let Some(weight) = slot.and_then(|slot| Some(editor.slots.all[slot].as_ref()?.weight)) {
             editor.put(key, value, weight);
         }
     }
@@ -129,7 +127,7 @@ impl<T: Send + Sync> Memory<T> {
     fn edit(&self) -> Editor<'_, T> {
         Editor {
             map: &self.map,
-            seating: lock(&self.seating),
+            slots: lock(&self.slots),
             guard: self.map.guard(),
             evicted: Vec::new(),
         }
@@ -139,147 +137,147 @@ impl<T: Send + Sync> Memory<T> {
 struct Editor<'a, T> {
     map: &'a Map<T>,
     // Declared first, so that the lock is released before `guard` frees any values.
-    seating: MutexGuard<'a, Seating>,
+    slots: MutexGuard<'a, Slots>,
     guard: LocalGuard<'a>,
     evicted: Vec<Box<str>>,
 }
 
 impl<T> Editor<'_, T> {
     fn is_over_capacity(&self) -> bool {
-        self.seating.weight > self.seating.capacity
+        self.slots.weight > self.slots.capacity
     }
 
     fn len(&self) -> usize {
-        self.seating.seats.len() - self.seating.free.len()
+        self.slots.all.len() - self.slots.free.len()
     }
 
     fn name(&self, key: &str) -> Option<&Name> {
         Some(self.map.get_key_value(&ByText(key), &self.guard)?.0)
     }
 
-    fn item(&self, seat: usize) -> Option<(&Name, &T)> {
-        let hash = self.seating.seats[seat].as_ref()?.hash;
-        self.map.get_key_value(&BySeat { hash, seat }, &self.guard)
+    fn item(&self, slot: usize) -> Option<(&Name, &T)> {
+        let hash = self.slots.all[slot].as_ref()?.hash;
+        self.map.get_key_value(&BySlot { hash, slot }, &self.guard)
     }
 
     fn put(&mut self, key: &str, value: T, weight: u32) -> usize {
-        let old = self.name(key).map(|old| (old.seat, old.uses.load(Relaxed)));
-        let seating = &mut *self.seating;
-        let (seat, uses) = old.unwrap_or_else(|| {
-            let seat = seating.free.pop().unwrap_or_else(|| {
+        let old = self.name(key).map(|old| (old.slot, old.uses.load(Relaxed)));
+        let slots = &mut *self.slots;
+        let (slot, uses) = old.unwrap_or_else(|| {
+            let slot = slots.free.pop().unwrap_or_else(|| {
                 // In small steps, since doubling would leave up to half unused.
-                if seating.seats.len() == seating.seats.capacity() {
-                    seating.seats.reserve_exact(seating.seats.len() / 8 + 16);
+                if slots.all.len() == slots.all.capacity() {
+                    slots.all.reserve_exact(slots.all.len() / 8 + 16);
                 }
-                seating.seats.push(None);
-                seating.seats.len() as u32 - 1
+                slots.all.push(None);
+                slots.all.len() as u32 - 1
             });
-            seating.window.push_back(seat);
-            (seat, 0)
+            slots.window.push_back(slot);
+            (slot, 0)
         });
         let newcomer =
-            || Resident { hash: hash_of(key.as_bytes()), weight: 0, standing: Standing::New };
-        let resident = seating.seats[seat as usize].get_or_insert_with(newcomer);
-        let old_weight = std::mem::replace(&mut resident.weight, weight);
-        seating.weight = seating.weight - u64::from(old_weight) + u64::from(weight);
-        self.map.insert(Name { text: Text::new(key), seat, uses: uses.into() }, value, &self.guard);
+            || Slot { hash: hash_of(key.as_bytes()), weight: 0, standing: Standing::New };
+        let occupant = slots.all[slot as usize].get_or_insert_with(newcomer);
+        let old_weight = std::mem::replace(&mut occupant.weight, weight);
+        slots.weight = slots.weight - u64::from(old_weight) + u64::from(weight);
+        self.map.insert(Name { text: Text::new(key), slot, uses: uses.into() }, value, &self.guard);
         self.free_if_heavy(old_weight);
-        seat as usize
+        slot as usize
     }
 
     fn remove(&mut self, key: &str) {
-        if let Some(seat) = self.name(key).map(|name| name.seat) {
-            self.vacate(seat as usize);
+        if let Some(slot) = self.name(key).map(|name| name.slot) {
+            self.free_slot(slot as usize);
         }
     }
 
-    fn evict(&mut self, seat: usize) {
-        let key = self.item(seat).map(|(name, _)| String::from_utf8_lossy(name.text.as_bytes()));
+    fn evict(&mut self, slot: usize) {
+        let key = self.item(slot).map(|(name, _)| String::from_utf8_lossy(name.text.as_bytes()));
         self.evicted.extend(key.map(Box::from));
-        self.vacate(seat);
+        self.free_slot(slot);
     }
 
-    /// The seat may stay in the window. That only brings its next resident's turn forward.
-    fn vacate(&mut self, seat: usize) {
-        if let Some(resident) = self.seating.seats[seat].take() {
-            self.seating.weight -= u64::from(resident.weight);
-            self.seating.free.push(seat as u32);
-            self.map.remove(&BySeat { hash: resident.hash, seat }, &self.guard);
-            self.free_if_heavy(resident.weight);
+    /// The slot may stay in the window. That only brings its next key's turn forward.
+    fn free_slot(&mut self, slot: usize) {
+        if let Some(occupant) = self.slots.all[slot].take() {
+            self.slots.weight -= u64::from(occupant.weight);
+            self.slots.free.push(slot as u32);
+            self.map.remove(&BySlot { hash: occupant.hash, slot }, &self.guard);
+            self.free_if_heavy(occupant.weight);
         }
     }
 
     fn free_if_heavy(&self, weight: u32) {
-        if weight >= HEAVY || u64::from(weight) * BATCH * BATCH_SHARE > self.seating.capacity {
+        if weight >= HEAVY || u64::from(weight) * BATCH * BATCH_SHARE > self.slots.capacity {
             self.guard.flush();
         }
     }
 
     fn reap(&mut self, is_dead: impl Fn(&T) -> bool) {
         for _ in 0..REAPED_PER_INSERT.min(self.len()) {
-            let seat = (self.seating.reaper + 1) % self.seating.seats.len();
-            self.seating.reaper = seat;
-            if self.item(seat).is_some_and(|(_, value)| is_dead(value)) {
-                self.vacate(seat);
+            let slot = (self.slots.reaper + 1) % self.slots.all.len();
+            self.slots.reaper = slot;
+            if self.item(slot).is_some_and(|(_, value)| is_dead(value)) {
+                self.free_slot(slot);
             }
         }
     }
 
     /// Moves keys out of the window. The one just put, in `newest`, is never evicted.
-    fn graduate(&mut self, newest: usize) {
-        while self.seating.window.len() > (self.len() / WINDOW_SHARE).max(1) {
-            let Some(seat) = self.seating.window.pop_front().map(|seat| seat as usize) else {
+    fn drain_window(&mut self, newest: usize) {
+        while self.slots.window.len() > (self.len() / WINDOW_SHARE).max(1) {
+            let Some(slot) = self.slots.window.pop_front().map(|slot| slot as usize) else {
                 return;
             };
             let is_new =
-                self.seating.seats[seat].as_ref().is_some_and(|it| it.standing == Standing::New);
-            if !is_new || self.seating.window.back() == Some(&(seat as u32)) {
+                self.slots.all[slot].as_ref().is_some_and(|it| it.standing == Standing::New);
+            if !is_new || self.slots.window.back() == Some(&(slot as u32)) {
                 continue;
             }
-            let was_read = self.item(seat).is_some_and(|(name, _)| name.uses.load(Relaxed) > 0);
-            if self.is_over_capacity() && !was_read && seat != newest {
-                let looks = if self.haunt(seat) { GHOST_LOOKS } else { 0 };
+            let was_read = self.item(slot).is_some_and(|(name, _)| name.uses.load(Relaxed) > 0);
+            if self.is_over_capacity() && !was_read && slot != newest {
+                let looks = if self.remember_as_ghost(slot) { GHOST_LOOKS } else { 0 };
                 let victim = (0..looks).find_map(|_| self.advance_hand(newest));
-                self.evict(victim.unwrap_or(seat));
+                self.evict(victim.unwrap_or(slot));
             }
-            if let Some(resident) = &mut self.seating.seats[seat] {
-                resident.standing = Standing::Settled;
+            if let Some(occupant) = &mut self.slots.all[slot] {
+                occupant.standing = Standing::Settled;
             }
         }
     }
 
     fn make_room(&mut self, spared: usize) {
         // Readers add uses as fast as the hand takes them, so in the end it takes whatever it meets.
-        let mut patience = usize::from(MAX_USES + 1) * self.seating.seats.len();
+        let mut patience = usize::from(MAX_USES + 1) * self.slots.all.len();
         while self.is_over_capacity() {
             let unused = self.advance_hand(spared);
             patience = patience.saturating_sub(1);
-            let met = Some(self.seating.hand).filter(|seat| patience == 0 && *seat != spared);
+            let met = Some(self.slots.hand).filter(|slot| patience == 0 && *slot != spared);
             if let Some(victim) = unused.or(met) {
                 self.evict(victim);
             }
         }
     }
 
-    /// Remembers the key in `seat` as a ghost, and says whether it already was one.
-    fn haunt(&mut self, seat: usize) -> bool {
+    /// Remembers the key in `slot` as a ghost, and says whether it already was one.
+    fn remember_as_ghost(&mut self, slot: usize) -> bool {
         let wanted = self.len();
-        let seating = &mut *self.seating;
-        if seating.ghosts.len() <= wanted / 2 {
-            seating.ghosts = vec![0; wanted];
+        let slots = &mut *self.slots;
+        if slots.ghosts.len() <= wanted / 2 {
+            slots.ghosts = vec![0; wanted];
         }
-        let hash = seating.seats[seat].as_ref().map_or(0, |resident| resident.hash);
-        let (place, mark) = (hash as usize % seating.ghosts.len(), (hash >> 48) as u16 | 1);
-        std::mem::replace(&mut seating.ghosts[place], mark) == mark
+        let hash = slots.all[slot].as_ref().map_or(0, |occupant| occupant.hash);
+        let (place, mark) = (hash as usize % slots.ghosts.len(), (hash >> 48) as u16 | 1);
+        std::mem::replace(&mut slots.ghosts[place], mark) == mark
     }
 
-    /// Takes one use from the next resident, or returns its seat if it has none left.
+    /// Takes one use from the next key, or returns its slot if it has none left.
     fn advance_hand(&mut self, spared: usize) -> Option<usize> {
-        let seat = (self.seating.hand + 1) % self.seating.seats.len();
-        self.seating.hand = seat;
-        let (name, _) = self.item(seat).filter(|_| seat != spared)?;
+        let slot = (self.slots.hand + 1) % self.slots.all.len();
+        self.slots.hand = slot;
+        let (name, _) = self.item(slot).filter(|_| slot != spared)?;
         match name.uses.load(Relaxed) {
-            0 => Some(seat),
+            0 => Some(slot),
             uses => {
                 name.uses.store(uses - 1, Relaxed);
                 None
@@ -300,7 +298,7 @@ mod tests {
 
     #[test]
     fn a_value_that_grows_is_not_evicted_to_make_room_for_itself() {
-        let memory = Memory::new(1000);
+        let memory = BoundedMap::new(1000);
         (0..100).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
         // The window shrinks with the map, so its oldest key is due to leave it.
         memory.remove("0");
@@ -310,8 +308,8 @@ mod tests {
 
     #[test]
     fn a_reader_cannot_keep_an_insertion_from_making_room() {
-        // Many empty seats, so that the reader comes by on every lap of the hand.
-        let memory = Memory::new(50_000);
+        // Many empty slots, so that the reader comes by on every lap of the hand.
+        let memory = BoundedMap::new(50_000);
         (0..50_000).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
         (1..50_000).for_each(|key| memory.remove(&key.to_string()));
         let (start, patience) = (Barrier::new(2), Deadline::after(Duration::from_secs(60)));
@@ -333,7 +331,7 @@ mod tests {
             capacity in 1..200u64,
             steps in prop::collection::vec((0..120u8, 0..4u8, 1..20u32), 0..600),
         ) {
-            let memory = Memory::new(capacity);
+            let memory = BoundedMap::new(capacity);
             let mut model = std::collections::HashMap::new();
             for (number, (key, action, weight)) in steps.into_iter().enumerate() {
                 // On both sides of the longest key that lies within its entry.
@@ -353,7 +351,7 @@ mod tests {
                 }
                 let weight: u64 = memory.map.pin().values().map(|item| u64::from(item.1)).sum();
                 prop_assert!(weight <= capacity);
-                prop_assert_eq!(weight, lock(&memory.seating).weight);
+                prop_assert_eq!(weight, lock(&memory.slots).weight);
             }
         }
     }

@@ -1,6 +1,6 @@
-//! The keys of memory's map, which can be found by their text or by their seat.
+//! The keys of memory's map, which can be found by their text or by their slot.
 //!
-//! A seat remembers only its key's hash, so that no entry needs a second, shared copy of its text.
+//! A slot remembers only its key's hash, so that no entry needs a second, shared copy of its text.
 
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
 use std::sync::LazyLock;
@@ -46,16 +46,16 @@ impl Text {
 
 pub(crate) struct Name {
     pub(crate) text: Text,
-    pub(crate) seat: u32,
+    pub(crate) slot: u32,
     /// Here and not with the value, where it would take a word of its own.
     pub(crate) uses: AtomicU8,
 }
 
 pub(crate) struct ByText<'a>(pub(crate) &'a str);
 
-pub(crate) struct BySeat {
+pub(crate) struct BySlot {
     pub(crate) hash: u64,
-    pub(crate) seat: usize,
+    pub(crate) slot: usize,
 }
 
 impl PartialEq for Name {
@@ -79,7 +79,7 @@ impl Hash for ByText<'_> {
     }
 }
 
-impl Hash for BySeat {
+impl Hash for BySlot {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u64(self.hash);
     }
@@ -92,9 +92,9 @@ impl Equivalent<Name> for ByText<'_> {
     }
 }
 
-impl Equivalent<Name> for BySeat {
+impl Equivalent<Name> for BySlot {
     fn equivalent(&self, name: &Name) -> bool {
-        self.seat == name.seat as usize
+        self.slot == name.slot as usize
     }
 }
 

@@ -13,11 +13,11 @@ thread_local! {
 }
 
 /// Marks keys as being loaded by this thread, which could never wait for itself.
-pub(crate) struct Loading {
+pub(crate) struct InsideLoader {
     outer: usize,
 }
 
-impl Loading {
+impl InsideLoader {
     fn hashes(cache: u64, keys: &[&str]) -> impl Iterator<Item = u64> {
         keys.iter().map(move |key| xxh3_64_with_seed(key.as_bytes(), cache))
     }
@@ -45,7 +45,7 @@ impl Loading {
     }
 }
 
-impl Drop for Loading {
+impl Drop for InsideLoader {
     fn drop(&mut self) {
         LOADING.try_with(|loading| loading.borrow_mut().truncate(self.outer)).ok();
     }

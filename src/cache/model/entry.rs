@@ -3,17 +3,17 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::freshness::Life;
+use super::freshness::Freshness;
 use super::record::check_limits;
 use crate::base::clock::Timestamp;
 use crate::{Options, Result};
 
 /// A decoded record.
 #[derive(Clone)]
-pub(crate) struct Cached<V> {
+pub(crate) struct CachedValue<V> {
     /// `None` if it only says that a load failed.
     pub(crate) value: Option<V>,
-    pub(crate) life: Life,
+    pub(crate) freshness: Freshness,
 }
 
 /// The entry that a loader is filling. Its settings apply to this value only.
@@ -35,7 +35,7 @@ pub(crate) struct Cached<V> {
 /// ```
 pub struct Entry<V> {
     key: String,
-    pub(crate) previous: Option<Cached<V>>,
+    pub(crate) previous: Option<CachedValue<V>>,
     pub(crate) options: Options,
     /// Both lifetimes count from when the loader returns.
     soft_lifetime: Option<Duration>,
@@ -46,7 +46,7 @@ pub struct Entry<V> {
 }
 
 impl<V> Entry<V> {
-    pub(crate) fn new(key: &str, previous: Option<Cached<V>>, options: &Options) -> Self {
+    pub(crate) fn new(key: &str, previous: Option<CachedValue<V>>, options: &Options) -> Self {
         let (key, options) = (key.to_owned(), options.clone());
         Self {
             key,
@@ -73,7 +73,7 @@ impl<V> Entry<V> {
 
     /// The [`validator`](Self::validator) that was stored with the previous value.
     pub fn previous_validator(&self) -> Option<&str> {
-        self.previous.as_ref()?.life.details().validator.as_deref()
+        self.previous.as_ref()?.freshness.details().validator.as_deref()
     }
 
     /// Sets a hard expiry, such as a token's: the value is not served after `lifetime`, whatever
@@ -132,14 +132,14 @@ impl<V> Entry<V> {
         V: Clone,
     {
         let previous = self.previous.as_ref()?;
-        let details = previous.life.details();
+        let details = previous.freshness.details();
         self.validator = self.validator.take().or_else(|| details.validator.clone());
         self.options.tags.extend(details.tags.iter().map(|tag| tag.name.clone()));
         previous.value.clone()
     }
 
     /// The life of the loaded value, or `None` if it is not to be stored.
-    pub(crate) fn life(&mut self, now: Timestamp) -> Result<Option<Life>> {
+    pub(crate) fn freshness(&mut self, now: Timestamp) -> Result<Option<Freshness>> {
         let hard_limit = self
             .hard_lifetime
             .map(|lifetime| now + lifetime)
@@ -149,15 +149,16 @@ impl<V> Entry<V> {
         if self.soft_lifetime.is_some() || hard_limit.is_some() {
             self.options.ttl = Some(self.soft_lifetime.unwrap_or(Duration::MAX));
         }
-        let mut life = Life::begin(&self.options, hard_limit.unwrap_or(Timestamp::NEVER), now);
+        let mut freshness =
+            Freshness::begin(&self.options, hard_limit.unwrap_or(Timestamp::NEVER), now);
         if let Some(validator) = self.validator.take() {
-            life.details_mut().validator = Some(validator);
+            freshness.details_mut().validator = Some(validator);
         }
-        check_limits(life.details())?;
+        check_limits(freshness.details())?;
         // Or the next loader would see an older value, such as a token that is already spent.
-        let is_wanted_later = self.options.keep_previous.is_some() && now < life.kept_until;
-        Ok((self.storing == Storing::Store && (life.is_fresh(now) || is_wanted_later))
-            .then_some(life))
+        let is_wanted_later = self.options.keep_previous.is_some() && now < freshness.kept_until;
+        Ok((self.storing == Storing::Store && (freshness.is_fresh(now) || is_wanted_later))
+            .then_some(freshness))
     }
 }
 

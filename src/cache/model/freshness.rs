@@ -11,7 +11,7 @@ const RENEWALS_PER_WINDOW: u32 = 16;
 
 /// A value is fresh, then a fallback, then only something to show its next loader, then gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Life {
+pub(crate) struct Freshness {
     /// Zero once the value was expired on purpose, so that no clock step can revive it.
     pub(crate) fresh_until: Timestamp,
     pub(crate) stale_until: Timestamp,
@@ -58,7 +58,7 @@ static NO_DETAILS: Details = Details {
     tags: Vec::new(),
 };
 
-impl Life {
+impl Freshness {
     /// The life of a value stored at `now`, which nothing may serve past `hard_limit`.
     pub(crate) fn begin(options: &Options, hard_limit: Timestamp, now: Timestamp) -> Self {
         let lifetime = match options.lifetime() {
@@ -139,7 +139,7 @@ impl Life {
     }
 
     /// Until when a failed load keeps some callers from trying again.
-    pub(crate) fn resting_until(&self) -> Timestamp {
+    pub(crate) fn paused_until(&self) -> Timestamp {
         self.details().retry_at.max(self.details().failed_until)
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::freshness::{Details, Life, Sliding, Tag};
+use super::freshness::{Details, Freshness, Sliding, Tag};
 use crate::base::bytes::{Reader, put_counted};
 use crate::base::clock::{Timestamp, millis};
 use crate::base::limits::{MAX_VALUE_BYTES, check_size};
@@ -73,7 +73,7 @@ pub(crate) struct Record {
     /// The record is valid while the cache's epoch marker holds this.
     pub(crate) epoch: u64,
     pub(crate) written_at: Timestamp,
-    pub(crate) life: Life,
+    pub(crate) freshness: Freshness,
     /// `None` in a record that only says that a load failed.
     form: Option<Form>,
     /// The value ends this. What comes before it is replaced whenever the record is encoded, so
@@ -89,10 +89,14 @@ fn checksum(key: &str, version: u8, body: &[u8]) -> [u8; 8] {
 
 impl Record {
     /// A record of no epoch yet.
-    pub(crate) fn new(value: Option<(Vec<u8>, Form)>, life: Life, now: Timestamp) -> Self {
+    pub(crate) fn new(
+        value: Option<(Vec<u8>, Form)>,
+        freshness: Freshness,
+        now: Timestamp,
+    ) -> Self {
         let (bytes, form) = value.unzip();
         let bytes = bytes.unwrap_or_default();
-        Self { epoch: 0, written_at: now, life, form, bytes, value_start: 0 }
+        Self { epoch: 0, written_at: now, freshness, form, bytes, value_start: 0 }
     }
 
     pub(crate) fn value(&self) -> Option<(&[u8], Form)> {
@@ -108,15 +112,15 @@ impl Record {
     pub(crate) fn is_current(&self, epoch: Option<u64>, now: Timestamp) -> bool {
         Some(self.epoch) == epoch
             && self.written_at <= now + CLOCK_SKEW
-            && now < self.life.kept_until
+            && now < self.freshness.kept_until
     }
 
     /// No two encodings start alike, which lets a conditional write name a record by its start.
     pub(crate) fn encode(&mut self, key: &str) -> &[u8] {
-        let (life, details) = (&self.life, self.life.details());
+        let (freshness, details) = (&self.freshness, self.freshness.details());
         let mut flags = if self.form.is_some() { HAS_VALUE } else { 0 };
         let mut numbers = vec![random(), self.epoch, self.written_at.0];
-        numbers.extend([life.fresh_until.0, life.stale_until.0, life.kept_until.0]);
+        numbers.extend([freshness.fresh_until.0, freshness.stale_until.0, freshness.kept_until.0]);
         if let Some(Sliding { window, fresh_limit, hard_limit }) = details.sliding {
             flags |= HAS_SLIDING;
             numbers.extend([millis(window), fresh_limit.0, hard_limit.0]);
@@ -125,7 +129,7 @@ impl Record {
             flags |= HAS_REFRESH;
             numbers.push(refresh_at.0);
         }
-        if life.resting_until() > Timestamp::ZERO {
+        if freshness.paused_until() > Timestamp::ZERO {
             flags |= HAS_FAILURE;
             numbers.extend([details.retry_at.0, details.failed_until.0]);
         }
@@ -203,11 +207,11 @@ impl Record {
             details.tags.push(Tag { name: text(&mut reader)?, generation: reader.u64()? });
         }
         check_limits(&details).ok().filter(|()| details.tags.len() <= MAX_TAGS)?;
-        let life = Life::new(fresh_until, stale_until, kept_until, details);
+        let freshness = Freshness::new(fresh_until, stale_until, kept_until, details);
         let (value_start, form) = (bytes.len() - reader.0.len(), has(HAS_VALUE).then_some(form));
         if form.is_none() {
             bytes.truncate(value_start);
         }
-        Some(Self { epoch, written_at, life, form, bytes, value_start })
+        Some(Self { epoch, written_at, freshness, form, bytes, value_start })
     }
 }

@@ -1,4 +1,4 @@
-//! The invalidations that failed writes still owe.
+//! The invalidations that failed writes have left to be retried.
 //!
 //! Whatever the write was, it is made good by a removal: repeating that costs at most a miss,
 //! while repeating a `set` could overwrite a newer value.
@@ -12,20 +12,20 @@ use crate::base::wait::Deadline;
 use crate::parts::backend::Address;
 
 /// Past either limit, the whole backlog becomes one `clear`.
-const MAX_DEBTS: usize = 10_000;
+const MAX_PENDING: usize = 10_000;
 const MAX_NAME_BYTES: usize = 4 << 20;
 
-const DEBTS_PER_PASS: usize = 256;
+const PENDING_PER_PASS: usize = 256;
 
 /// An owned [`Target`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
+pub(crate) enum OwnedTarget {
     All,
     Tag(String),
     Key(String),
 }
 
-impl Subject {
+impl OwnedTarget {
     fn of(target: Target<'_>) -> Self {
         match target {
             Target::All => Self::All,
@@ -49,8 +49,8 @@ impl Subject {
 
 /// What is left to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Debt {
-    Announcement,
+pub(crate) enum Pending {
+    Publication,
     /// From the store, of something that all have heard of.
     Removal,
     /// Likewise, but the value stays as a fallback.
@@ -58,7 +58,7 @@ pub(crate) enum Debt {
     Both,
 }
 
-impl Debt {
+impl Pending {
     fn and(self, other: Self) -> Self {
         match (self, other) {
             _ if self == other => self,
@@ -68,7 +68,7 @@ impl Debt {
     }
 }
 
-/// Orders debts and the writes that pay them.
+/// Orders pending invalidations and the writes that settle them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(u64);
 
@@ -80,11 +80,11 @@ pub(crate) struct Backlog {
 
 #[derive(Default)]
 struct State {
-    debts: BTreeMap<Subject, (Debt, Moment)>,
+    queue: BTreeMap<OwnedTarget, (Pending, Moment)>,
     name_bytes: usize,
     latest: Moment,
-    /// The process in which a thread is paying the debts.
-    collector: Option<Origin>,
+    /// The process in which a thread is retrying them.
+    retry_thread: Option<Origin>,
 }
 
 impl Backlog {
@@ -92,34 +92,34 @@ impl Backlog {
         lock(&self.state).latest
     }
 
-    pub(crate) fn add(&self, target: Target<'_>, debt: Debt) {
+    pub(crate) fn add(&self, target: Target<'_>, pending: Pending) {
         let mut state = lock(&self.state);
         state.latest.0 += 1;
-        let (mut subject, mut debt) = (Subject::of(target), debt);
-        if let Some((earlier, _)) = state.debts.remove(&subject) {
-            debt = debt.and(earlier);
-            state.name_bytes -= subject.bytes();
+        let (mut owned, mut pending) = (OwnedTarget::of(target), pending);
+        if let Some((earlier, _)) = state.queue.remove(&owned) {
+            pending = pending.and(earlier);
+            state.name_bytes -= owned.bytes();
         }
-        if state.debts.len() >= MAX_DEBTS || state.name_bytes + subject.bytes() > MAX_NAME_BYTES {
+        if state.queue.len() >= MAX_PENDING || state.name_bytes + owned.bytes() > MAX_NAME_BYTES {
             log::warn!("too many writes have failed to remember each; the cache will be cleared");
-            debt = std::mem::take(&mut state.debts)
+            pending = std::mem::take(&mut state.queue)
                 .into_values()
-                .fold(debt, |most, (debt, _)| most.and(debt));
-            (subject, state.name_bytes) = (Subject::All, 0);
+                .fold(pending, |most, (pending, _)| most.and(pending));
+            (owned, state.name_bytes) = (OwnedTarget::All, 0);
         }
-        state.name_bytes += subject.bytes();
+        state.name_bytes += owned.bytes();
         let moment = state.latest;
-        state.debts.insert(subject, (debt, moment));
+        state.queue.insert(owned, (pending, moment));
     }
 
-    pub(crate) fn owed(&self, subject: &Subject) -> Option<Debt> {
-        lock(&self.state).debts.get(subject).map(|(debt, _)| *debt)
+    pub(crate) fn pending_for(&self, owned: &OwnedTarget) -> Option<Pending> {
+        lock(&self.state).queue.get(owned).map(|(pending, _)| *pending)
     }
 
-    /// Moves a debt behind the others.
-    pub(crate) fn postpone(&self, subject: &Subject) {
+    /// Moves an invalidation behind the others.
+    pub(crate) fn postpone(&self, owned: &OwnedTarget) {
         let state = &mut *lock(&self.state);
-        if let Some((_, moment)) = state.debts.get_mut(subject) {
+        if let Some((_, moment)) = state.queue.get_mut(owned) {
             state.latest.0 += 1;
             *moment = state.latest;
         }
@@ -129,29 +129,29 @@ impl Backlog {
     /// does not have the removal repeated.
     pub(crate) fn note_stored(&self, target: Target<'_>, began: Moment) {
         let mut state = lock(&self.state);
-        if !state.debts.is_empty()
-            && let Some((debt, moment)) = state.debts.get_mut(&Subject::of(target))
+        if !state.queue.is_empty()
+            && let Some((pending, moment)) = state.queue.get_mut(&OwnedTarget::of(target))
             && *moment <= began
         {
-            *debt = Debt::Announcement;
+            *pending = Pending::Publication;
         }
     }
 
-    /// Notes that a write which `began` then has done all that `paid` names. A write that failed
-    /// since may have landed after it, so that debt stays.
-    pub(crate) fn settle(&self, target: Target<'_>, paid: Debt, began: Moment) {
+    /// Notes that a write which `began` then has done all that `done` names. A write that failed
+    /// since may have landed after it, so its invalidation stays.
+    pub(crate) fn settle(&self, target: Target<'_>, done: Pending, began: Moment) {
         let mut state = lock(&self.state);
-        if state.debts.is_empty() {
+        if state.queue.is_empty() {
             return;
         }
-        let subject = Subject::of(target);
+        let owned = OwnedTarget::of(target);
         if state
-            .debts
-            .get(&subject)
-            .is_some_and(|(debt, moment)| debt.and(paid) == paid && *moment <= began)
+            .queue
+            .get(&owned)
+            .is_some_and(|(pending, moment)| pending.and(done) == done && *moment <= began)
         {
-            state.debts.remove(&subject);
-            state.name_bytes -= subject.bytes();
+            state.queue.remove(&owned);
+            state.name_bytes -= owned.bytes();
             self.emptied.notify_all();
         }
     }
@@ -160,53 +160,57 @@ impl Backlog {
     pub(crate) fn hides(&self, address: Address<'_>) -> bool {
         let state = lock(&self.state);
         let target = match address {
-            _ if state.debts.is_empty() => return false,
+            _ if state.queue.is_empty() => return false,
             Address::Entry(key) => Target::Key(key),
             Address::Tag(tag) => Target::Tag(tag),
             Address::Epoch => Target::All,
             Address::Removals => return false,
         };
-        state.debts.get(&Subject::of(target)).is_some_and(|(debt, _)| *debt != Debt::Announcement)
+        state
+            .queue
+            .get(&OwnedTarget::of(target))
+            .is_some_and(|(pending, _)| *pending != Pending::Publication)
     }
 
-    /// Calls `start` if there are debts and no thread of this process is paying them.
-    pub(crate) fn ensure_collector(&self, start: impl FnOnce() -> bool) {
+    /// Calls `start` if invalidations are pending and no thread of this process is retrying them.
+    pub(crate) fn ensure_retry_thread(&self, start: impl FnOnce() -> bool) {
         let mut state = lock(&self.state);
-        if !state.debts.is_empty() && !state.collector.is_some_and(Origin::is_here) {
-            state.collector = start().then(Origin::here);
+        if !state.queue.is_empty() && !state.retry_thread.is_some_and(Origin::is_here) {
+            state.retry_thread = start().then(Origin::here);
         }
     }
 
-    /// The oldest debts; one that fails again counts as new. If there are none, the collector must end.
-    pub(crate) fn collect(&self) -> Vec<(Subject, Debt)> {
+    /// The oldest pending invalidations. If there are none, the retry thread must end.
+    pub(crate) fn collect(&self) -> Vec<(OwnedTarget, Pending)> {
         let mut state = lock(&self.state);
-        if state.debts.is_empty() {
-            state.collector = None;
+        if state.queue.is_empty() {
+            state.retry_thread = None;
             self.emptied.notify_all();
         }
-        let mut debts: Vec<_> = state.debts.iter().collect();
-        debts.sort_unstable_by_key(|(_, (_, moment))| *moment);
-        debts
+        let mut queue: Vec<_> = state.queue.iter().collect();
+        queue.sort_unstable_by_key(|(_, (_, moment))| *moment);
+        queue
             .into_iter()
-            .take(DEBTS_PER_PASS)
-            .map(|(subject, (debt, _))| (subject.clone(), *debt))
+            .take(PENDING_PER_PASS)
+            .map(|(owned, (pending, _))| (owned.clone(), *pending))
             .collect()
     }
 
-    /// Also waits for the collector, so that what it paid has been counted.
+    /// Also waits for the retry thread, so that its work has been counted.
     pub(crate) fn await_empty(&self, deadline: Deadline) -> bool {
-        let is_busy =
-            |state: &State| !state.debts.is_empty() || state.collector.is_some_and(Origin::is_here);
+        let is_busy = |state: &State| {
+            !state.queue.is_empty() || state.retry_thread.is_some_and(Origin::is_here)
+        };
         deadline
             .wait_while(&self.emptied, lock(&self.state), |state| is_busy(state))
-            .debts
+            .queue
             .is_empty()
     }
 }
 
 impl Drop for Backlog {
     fn drop(&mut self) {
-        let count = lock(&self.state).debts.len();
+        let count = lock(&self.state).queue.len();
         if count > 0 {
             log::warn!("a cache was dropped with {count} invalidations still queued");
         }

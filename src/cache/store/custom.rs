@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::locks::{Taken, Turns};
+use super::locks::{LoadLocks, Taken};
 use crate::base::process::random;
 use crate::base::wait::Deadline;
 use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
@@ -22,16 +22,16 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 /// A claim whose leases keep ending under it counts as contended after this many tries.
 const MAX_CLAIMS: usize = 8;
 
-pub(crate) struct Plain {
+pub(crate) struct CustomStore {
     store: Arc<dyn Store>,
-    turns: Turns,
+    locks: LoadLocks,
     prefix: String,
 }
 
-impl Plain {
-    pub(crate) fn new(cache: &str, store: Arc<dyn Store>, turns: Turns) -> Self {
+impl CustomStore {
+    pub(crate) fn new(cache: &str, store: Arc<dyn Store>, locks: LoadLocks) -> Self {
         // The length keeps one cache's name and keys from spelling another's.
-        Self { store, turns, prefix: format!("hostcache:{}:{cache}", cache.len()) }
+        Self { store, locks, prefix: format!("hostcache:{}:{cache}", cache.len()) }
     }
 
     fn name(&self, (kind, key): (&str, &str)) -> String {
@@ -44,7 +44,7 @@ impl Plain {
         step: impl FnOnce(&str) -> Result<T>,
     ) -> Result<T> {
         let name = self.name(address.parts());
-        let _guard = self.turns.acquire(&name, STEP_LOCK_TIMEOUT);
+        let _guard = self.locks.acquire(&name, STEP_LOCK_TIMEOUT);
         step(&name)
     }
 
@@ -111,7 +111,7 @@ impl Plain {
     }
 }
 
-impl Backend for Plain {
+impl Backend for CustomStore {
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
         let read = |address: &Address<'_>| match self.store.get(&self.name(address.parts())) {
             Err(error) if !error.is_about_one_record() => Err(error),
@@ -152,7 +152,7 @@ impl Backend for Plain {
                 .iter()
                 .map(|key| Ok(((*key).to_owned(), self.token(key)?)))
                 .collect::<Result<Vec<_>>>()?;
-            let mut taken = self.turns.try_take(tokens.iter().map(lock_name));
+            let mut taken = self.locks.try_take(tokens.iter().map(lock_name));
             // A lease may have ended before we got its lock, which then keeps nobody out.
             if taken.busy.is_none() {
                 taken.busy = self.first_ended(&tokens)?.map(lock_name);
@@ -163,17 +163,17 @@ impl Backend for Plain {
             }
             break (tokens, taken);
         };
-        Ok(Box::new(PlainLeases { plain: self, tokens, taken }))
+        Ok(Box::new(CustomLeases { custom: self, tokens, taken }))
     }
 }
 
-struct PlainLeases<'a> {
-    plain: &'a Plain,
+struct CustomLeases<'a> {
+    custom: &'a CustomStore,
     tokens: Vec<(String, Vec<u8>)>,
     taken: Taken,
 }
 
-impl Leases for PlainLeases<'_> {
+impl Leases for CustomLeases<'_> {
     fn is_contended(&self) -> bool {
         self.taken.busy.is_some()
     }
@@ -184,14 +184,14 @@ impl Leases for PlainLeases<'_> {
 
     fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
         self.tokens.clear();
-        self.plain.turns.wait(std::mem::take(&mut self.taken), deadline);
+        self.custom.locks.wait(std::mem::take(&mut self.taken), deadline);
         Ok(())
     }
 
     fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
         let commit = |((key, token), put): ((String, Vec<u8>), &Option<Put<'_>>)| match put {
             None if self.is_contended() => Ok(false),
-            put => self.plain.end_lease(&key, &token, put.as_ref()),
+            put => self.custom.end_lease(&key, &token, put.as_ref()),
         };
         let tokens = self.tokens.clone();
         let stored = tokens.into_iter().zip(puts).map(commit).collect();
@@ -200,14 +200,14 @@ impl Leases for PlainLeases<'_> {
     }
 }
 
-impl Drop for PlainLeases<'_> {
+impl Drop for CustomLeases<'_> {
     fn drop(&mut self) {
         // Another caller's load depends on a token that we only share.
         if !self.is_contended() {
             // A token that stays behind expires, or is used by the next loader.
             let mut tokens = self.tokens.iter();
             tokens
-                .try_for_each(|(key, token)| self.plain.end_lease(key, token, None).map(drop))
+                .try_for_each(|(key, token)| self.custom.end_lease(key, token, None).map(drop))
                 .ok();
         }
     }

@@ -8,15 +8,15 @@ use crate::base::wait::Deadline;
 use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
 use crate::{Error, ErrorKind, Expiry, Result};
 
-pub(crate) struct Guarded {
+pub(crate) struct L2 {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) breaker: Arc<Breaker>,
     pub(crate) backlog: Arc<Backlog>,
 }
 
-impl Backend for Guarded {
+impl Backend for L2 {
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
-        // Asked first: a debt that is paid during the read may be paid after it.
+        // Asked first: a retry that ends during the read may have removed the record after it.
         let hidden: Vec<_> = addresses.iter().map(|address| self.backlog.hides(*address)).collect();
         let mut found = self.breaker.call(|| self.backend.read(addresses))?;
         for (found, _) in found.iter_mut().zip(hidden).filter(|(_, is_hidden)| *is_hidden) {
@@ -48,16 +48,16 @@ impl Backend for Guarded {
 
     fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
         let leases = self.breaker.call(|| self.backend.claim(keys, if_held))?;
-        Ok(Box::new(GuardedLeases { leases: Some(leases), breaker: &self.breaker }))
+        Ok(Box::new(L2Leases { leases: Some(leases), breaker: &self.breaker }))
     }
 }
 
-struct GuardedLeases<'a> {
+struct L2Leases<'a> {
     leases: Option<Box<dyn Leases + 'a>>,
     breaker: &'a Breaker,
 }
 
-impl Leases for GuardedLeases<'_> {
+impl Leases for L2Leases<'_> {
     fn is_contended(&self) -> bool {
         self.leases.as_ref().is_some_and(|leases| leases.is_contended())
     }
@@ -74,7 +74,7 @@ impl Leases for GuardedLeases<'_> {
     }
 }
 
-impl Drop for GuardedLeases<'_> {
+impl Drop for L2Leases<'_> {
     fn drop(&mut self) {
         if let Some(leases) = self.leases.as_mut().filter(|_| self.breaker.is_open()) {
             leases.abandon();

@@ -16,7 +16,7 @@ const MAX_LOCKS_PER_BATCH: usize = 128;
 const WAIT_SLICE: Duration = Duration::from_millis(100);
 
 /// A locker whose failures are counted, and cost only duplicate work.
-pub(crate) struct Turns {
+pub(crate) struct LoadLocks {
     pub(crate) locker: Arc<dyn Locker>,
     pub(crate) observer: Arc<Observer>,
 }
@@ -28,7 +28,7 @@ pub(crate) struct Taken {
     pub(crate) busy: Option<String>,
 }
 
-impl Turns {
+impl LoadLocks {
     /// `Err` if the locker failed.
     pub(crate) fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>> {
         self.locker

@@ -21,7 +21,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::base::bytes::Reader;
 use crate::base::clock::Timestamp;
 use crate::base::process::random;
-use crate::cache::model::freshness::Life;
+use crate::cache::model::freshness::Freshness;
 use crate::parts::backend::{Address, Backend, Found, Put, Replaces};
 use crate::{Error, ErrorKind, Expiry, Result};
 
@@ -95,7 +95,7 @@ pub(crate) fn generation(found: &Found) -> Result<Option<u64>> {
 }
 
 /// Where the markers stood before a load began.
-pub(crate) struct Beginning {
+pub(crate) struct MarkerSnapshot {
     pub(crate) epoch: u64,
     log: Marker,
 }
@@ -107,21 +107,28 @@ impl Markers<'_> {
         Ok(self.ensure(Address::Epoch, self.0.read_one(Address::Epoch), None)?.generation)
     }
 
-    pub(crate) fn begin_load(&self) -> Result<Beginning> {
+    pub(crate) fn begin_load(&self) -> Result<MarkerSnapshot> {
         let [epoch, log] = self.read_epoch_and_log()?;
         let epoch = self.ensure(Address::Epoch, epoch, None)?.generation;
-        Ok(Beginning { epoch, log: self.ensure(Address::Removals, log, None)? })
+        Ok(MarkerSnapshot { epoch, log: self.ensure(Address::Removals, log, None)? })
     }
 
     /// Says for each life whether its load escaped every removal and `clear` since `beginning`.
     /// Call [`attach`](Self::attach) first.
-    pub(crate) fn escaped(&self, beginning: &Beginning, lives: &[&mut Life]) -> Result<Vec<bool>> {
+    pub(crate) fn escaped(
+        &self,
+        markers_before: &MarkerSnapshot,
+        entries: &[&mut Freshness],
+    ) -> Result<Vec<bool>> {
         let [epoch, log] = self.read_epoch_and_log()?;
         let (is_same_epoch, log) =
-            (generation(&epoch)? == Some(beginning.epoch), Marker::read(&log)?);
+            (generation(&epoch)? == Some(markers_before.epoch), Marker::read(&log)?);
         let is_removed =
-            |tag: &str| log.as_ref().is_none_or(|log| log.has_removed(tag, &beginning.log));
-        Ok(lives.iter().map(|life| is_same_epoch && !tag_names(life).any(is_removed)).collect())
+            |tag: &str| log.as_ref().is_none_or(|log| log.has_removed(tag, &markers_before.log));
+        Ok(entries
+            .iter()
+            .map(|freshness| is_same_epoch && !tag_names(freshness).any(is_removed))
+            .collect())
     }
 
     fn read_epoch_and_log(&self) -> Result<[Found; 2]> {
@@ -130,15 +137,17 @@ impl Markers<'_> {
     }
 
     /// Gives each tag its present generation, and makes its marker outlive the entry.
-    pub(crate) fn attach(&self, lives: &mut [&mut Life], now: Timestamp) -> Result<()> {
-        let until = lives.iter().map(|life| life.kept_until).max().unwrap_or(now);
+    pub(crate) fn attach(&self, entries: &mut [&mut Freshness], now: Timestamp) -> Result<()> {
+        let until = entries.iter().map(|freshness| freshness.kept_until).max().unwrap_or(now);
         let mut generations = HashMap::new();
-        for (tag, found) in self.read_tags(lives.iter().map(|life| &**life))? {
+        for (tag, found) in self.read_tags(entries.iter().map(|freshness| &**freshness))? {
             let marker = self.ensure(Address::Tag(tag), found, Some((now, until)))?;
             generations.insert(tag.to_owned(), marker.generation);
         }
-        for life in lives.iter_mut().filter(|life| !life.details().tags.is_empty()) {
-            life.details_mut()
+        for freshness in entries.iter_mut().filter(|freshness| !freshness.details().tags.is_empty())
+        {
+            freshness
+                .details_mut()
                 .tags
                 .iter_mut()
                 .for_each(|tag| tag.generation = generations[&tag.name]);
@@ -147,27 +156,31 @@ impl Markers<'_> {
     }
 
     /// Makes the markers that `life` still depends on outlive it.
-    pub(crate) fn prolong(&self, life: &Life, now: Timestamp) -> Result<()> {
-        self.attach(&mut [&mut life.clone()], now)
+    pub(crate) fn prolong(&self, freshness: &Freshness, now: Timestamp) -> Result<()> {
+        self.attach(&mut [&mut freshness.clone()], now)
     }
 
     /// Says for each life whether none of its tags was removed.
-    pub(crate) fn verify(&self, lives: &[&Life]) -> Result<Vec<bool>> {
+    pub(crate) fn verify(&self, entries: &[&Freshness]) -> Result<Vec<bool>> {
         let mut generations = HashMap::new();
-        for (tag, found) in self.read_tags(lives.iter().copied())? {
+        for (tag, found) in self.read_tags(entries.iter().copied())? {
             generations.insert(tag, generation(&found)?);
         }
-        let is_intact = |life: &&Life| {
-            life.details().tags.iter().all(|tag| generations[&*tag.name] == Some(tag.generation))
+        let is_intact = |freshness: &&Freshness| {
+            freshness
+                .details()
+                .tags
+                .iter()
+                .all(|tag| generations[&*tag.name] == Some(tag.generation))
         };
-        Ok(lives.iter().map(is_intact).collect())
+        Ok(entries.iter().map(is_intact).collect())
     }
 
     fn read_tags<'l>(
         &self,
-        lives: impl Iterator<Item = &'l Life>,
+        entries: impl Iterator<Item = &'l Freshness>,
     ) -> Result<Vec<(&'l str, Found)>> {
-        let mut tags: Vec<_> = lives.flat_map(tag_names).collect();
+        let mut tags: Vec<_> = entries.flat_map(tag_names).collect();
         if tags.is_empty() {
             return Ok(Vec::new());
         }
@@ -248,6 +261,6 @@ impl Markers<'_> {
     }
 }
 
-fn tag_names(life: &Life) -> impl Iterator<Item = &str> {
-    life.details().tags.iter().map(|tag| tag.name.as_str())
+fn tag_names(freshness: &Freshness) -> impl Iterator<Item = &str> {
+    freshness.details().tags.iter().map(|tag| tag.name.as_str())
 }

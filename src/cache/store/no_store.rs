@@ -4,35 +4,39 @@
 //! timely one.
 //!
 //! A write must still end the loader's turn. With a shared table, the lock is named after the
-//! key's stamp. Without one, the holder's process releases the lock when it hears of the write.
+//! key's version. Without one, the holder's process releases the lock when it hears of the write.
 
 use std::collections::HashMap;
 
-use super::locks::{Taken, Turns};
+use super::locks::{LoadLocks, Taken};
 use crate::base::process::random;
 use crate::base::wait::Deadline;
 use crate::cache::memory::sync::{Mutex, lock};
 use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
-use crate::parts::versions::Stamp;
+use crate::parts::versions::Version;
 use crate::{Expiry, LockGuard, Result};
 
-pub(crate) struct Storeless {
+pub(crate) struct NoStore {
     cache: String,
-    turns: Option<Turns>,
-    shared_stamp: Option<StampOf>,
+    locks: Option<LoadLocks>,
+    shared_version: Option<VersionOf>,
     /// The guard of each key that is being loaded, and the claim that it belongs to.
     held: Mutex<HashMap<String, (u64, LockGuard)>>,
 }
 
-pub(crate) type StampOf = Box<dyn Fn(&str) -> Stamp + Send + Sync>;
+pub(crate) type VersionOf = Box<dyn Fn(&str) -> Version + Send + Sync>;
 
-impl Storeless {
-    pub(crate) fn new(cache: &str, turns: Option<Turns>, shared_stamp: Option<StampOf>) -> Self {
-        Self { cache: cache.to_owned(), turns, shared_stamp, held: Mutex::default() }
+impl NoStore {
+    pub(crate) fn new(
+        cache: &str,
+        locks: Option<LoadLocks>,
+        shared_version: Option<VersionOf>,
+    ) -> Self {
+        Self { cache: cache.to_owned(), locks, shared_version, held: Mutex::default() }
     }
 }
 
-impl Backend for Storeless {
+impl Backend for NoStore {
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
         Ok(vec![Ok(None); addresses.len()])
     }
@@ -56,37 +60,37 @@ impl Backend for Storeless {
     }
 
     fn claim<'a>(&'a self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases + 'a>> {
-        let mut locks =
-            Locks { storeless: self, taken: Taken::default(), id: random(), keys: Vec::new() };
-        let Some(turns) = &self.turns else { return Ok(Box::new(locks)) };
+        let mut claim =
+            Locks { no_store: self, taken: Taken::default(), id: random(), keys: Vec::new() };
+        let Some(locks) = &self.locks else { return Ok(Box::new(claim)) };
         let name = |key: &&str| {
-            let stamp = self.shared_stamp.as_ref().map(|stamp| stamp(key).to_string());
-            let (cache, stamp) = (&self.cache, stamp.unwrap_or_default());
-            format!("hostcache:{}:{cache}:lease:{key}:{stamp}", cache.len())
+            let version = self.shared_version.as_ref().map(|version| version(key).to_string());
+            let (cache, version) = (&self.cache, version.unwrap_or_default());
+            format!("hostcache:{}:{cache}:lease:{key}:{version}", cache.len())
         };
-        locks.taken = turns.try_take(keys.iter().map(name));
-        if self.shared_stamp.is_none() && !locks.is_contended() {
-            for (key, guard) in keys.iter().zip(locks.taken.guards.drain(..)) {
-                let _replaced = lock(&self.held).insert((*key).to_owned(), (locks.id, guard));
-                locks.keys.push((*key).to_owned());
+        claim.taken = locks.try_take(keys.iter().map(name));
+        if self.shared_version.is_none() && !claim.is_contended() {
+            for (key, guard) in keys.iter().zip(claim.taken.guards.drain(..)) {
+                let _replaced = lock(&self.held).insert((*key).to_owned(), (claim.id, guard));
+                claim.keys.push((*key).to_owned());
             }
         }
-        Ok(Box::new(locks))
+        Ok(Box::new(claim))
     }
 }
 
 struct Locks<'a> {
-    storeless: &'a Storeless,
+    no_store: &'a NoStore,
     taken: Taken,
     id: u64,
-    /// The keys whose guards were put in [`Storeless::held`].
+    /// The keys whose guards were put in [`NoStore::held`].
     keys: Vec<String>,
 }
 
 impl Drop for Locks<'_> {
     fn drop(&mut self) {
         for key in &self.keys {
-            let mut held = lock(&self.storeless.held);
+            let mut held = lock(&self.no_store.held);
             // A write may have ended this turn already, and another begun.
             if held.get(key).is_some_and(|(id, _)| *id == self.id) {
                 let _guard = held.remove(key);
@@ -102,8 +106,8 @@ impl Leases for Locks<'_> {
     }
 
     fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
-        if let Some(turns) = &self.storeless.turns {
-            turns.wait(std::mem::take(&mut self.taken), deadline);
+        if let Some(locks) = &self.no_store.locks {
+            locks.wait(std::mem::take(&mut self.taken), deadline);
         }
         Ok(())
     }
