@@ -11,6 +11,7 @@ pub(crate) mod store;
 pub use api::builder::CacheBuilder;
 pub(crate) use api::builder::StoreName;
 pub use api::cache::Cache;
+pub use api::guard::{LoadGuard, Lookup};
 pub use api::info::EntryInfo;
 pub(crate) use api::info::describe;
 pub use model::answer::Answer;

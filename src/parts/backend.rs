@@ -119,7 +119,7 @@ pub(crate) trait Backend: Send + Sync {
     fn revoke(&self, key: &str) -> Result<()>;
 
     /// Takes the lease of each of these distinct keys.
-    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>>;
+    fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>>;
 
     fn read_one(&self, address: Address<'_>) -> Found {
         self.read(&[address])?.pop().unwrap_or(Ok(None))
@@ -127,7 +127,7 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// The leases of one claim. Dropping this ends those that it holds, and wakes their waiters.
-pub(crate) trait Leases {
+pub(crate) trait Leases: Send {
     /// Whether another caller holds any of them.
     fn is_contended(&self) -> bool;
 

@@ -28,6 +28,20 @@ const MAX_ATTEMPTS: usize = 8;
 /// Two tables whose [`Counter::ALL`] are closer than this began as one.
 const KINSHIP: u64 = 1 << 40;
 
+/// Stands for a key or a tag, and is the same in every process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NameHash(u64);
+
+impl NameHash {
+    pub(crate) fn of(name: &str) -> Self {
+        Self(xxh3_64(name.as_bytes()))
+    }
+
+    pub(crate) fn place_among(self, places: usize) -> usize {
+        (self.0 % places as u64) as usize
+    }
+}
+
 /// A place in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Counter(u16);
@@ -38,13 +52,13 @@ impl Counter {
     /// Covers every entry that has a tag.
     pub(crate) const TAGS: Self = Self(2);
 
-    pub(crate) fn of_key(key: &str) -> Self {
-        let counters = (TABLE_COUNTERS - FIRST_KEY_COUNTER) as u64;
-        Self(FIRST_KEY_COUNTER as u16 + (xxh3_64(key.as_bytes()) % counters) as u16)
+    pub(crate) fn of_key(key: NameHash) -> Self {
+        Self((FIRST_KEY_COUNTER + key.place_among(TABLE_COUNTERS - FIRST_KEY_COUNTER)) as u16)
     }
 }
 
-/// The sum of a counter and [`Counter::ALL`]. Both only grow, so it changes when either does.
+/// The sum of a counter, [`Counter::ALL`] and the handle's own count of gaps. They only grow, so it
+/// changes when any of them does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Version(u64);
 
@@ -63,6 +77,8 @@ pub(crate) type Opener =
 
 pub(crate) struct Versions {
     counters: Counters<TABLE_COUNTERS>,
+    /// Outdates the copies of this handle alone.
+    gaps: AtomicU64,
     shared: Option<(Opener, Mutex<Liveness>)>,
 }
 
@@ -72,12 +88,12 @@ impl Versions {
         let counters = Counters::private().map_err(|cause| {
             Error::new(ErrorKind::Io, format!("cannot allocate the version table: {cause}"))
         })?;
-        Ok(Self { counters, shared: None })
+        Ok(Self { counters, gaps: AtomicU64::new(0), shared: None })
     }
 
     pub(crate) fn shared(open: Opener) -> Result<Self> {
         let (counters, liveness) = open()?;
-        Ok(Self { counters, shared: Some((open, Mutex::new(liveness))) })
+        Ok(Self { counters, gaps: AtomicU64::new(0), shared: Some((open, Mutex::new(liveness))) })
     }
 
     pub(crate) fn is_shared(&self) -> bool {
@@ -86,6 +102,17 @@ impl Versions {
 
     #[inline]
     pub(crate) fn version(&self, counter: Counter) -> Version {
+        Version(self.shared_version(counter).0.wrapping_add(self.gaps.load(SeqCst)))
+    }
+
+    /// Outdates every copy of this handle, and none of another's.
+    pub(crate) fn outdate_all(&self) {
+        self.gaps.fetch_add(1, SeqCst);
+    }
+
+    /// The part of a version that all processes agree on.
+    #[inline]
+    pub(crate) fn shared_version(&self, counter: Counter) -> Version {
         let counters = self.counters.get();
         let read =
             |counter: Counter| counters[usize::from(counter.0) % TABLE_COUNTERS].load(SeqCst);

@@ -1,6 +1,6 @@
 //! Loads that may outlast their caller: those with a time-out, and those ahead of expiry.
 //!
-//! A worker runs the ordinary load path, so the key keeps its turn and its lease for as long as
+//! A worker runs the ordinary load path, so the key keeps its permit and its lease for as long as
 //! the loader runs, and a write defeats it like any other load.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -11,18 +11,15 @@ use crate::base::limits::check_key;
 use crate::base::process::lock;
 use crate::base::wait::Deadline;
 use crate::cache::engine::Value;
-use crate::cache::engine::load::{Load, Peek, Purpose};
+use crate::cache::engine::load::{Available, Purpose, Request, Start};
 use crate::cache::engine::workers::{Reservation, Workers};
 use crate::cache::memory::in_flight::KeyWatch;
 use crate::cache::stats::EventKind;
-use crate::parts::versions::Counter;
+use crate::parts::versions::NameHash;
 use crate::{Answer, Cache, Entry, Error, ErrorKind, LoadError, Result};
 
 /// While another process refreshes a value, this one asks after it this often.
 const REFRESH_RETRY: Duration = Duration::from_secs(1);
-
-/// How often a caller that waits for another's job looks for a write by a different process.
-const RECHECK: Duration = Duration::from_millis(25);
 
 type Loaded<V, E> = Result<Answer<V>, LoadError<E>>;
 
@@ -51,8 +48,12 @@ struct Limits {
 
 impl Limits {
     /// The soft limit applies only where there is a value to fall back on.
-    fn nearest<V>(&self, peek: &Peek<V>) -> Option<Deadline> {
-        self.soft.filter(|_| matches!(peek, Peek::Fallback)).into_iter().chain(self.hard).min()
+    fn nearest<V>(&self, available: &Available<V>) -> Option<Deadline> {
+        self.soft
+            .filter(|_| matches!(available, Available::Fallback))
+            .into_iter()
+            .chain(self.hard)
+            .min()
     }
 }
 
@@ -103,7 +104,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     pub fn wait_for_background(&self, timeout: Duration) -> bool {
         let deadline = Deadline::after(timeout);
         self.engine.upkeep();
-        self.workers().await_idle(deadline) && self.engine.store.backlog.await_empty(deadline)
+        self.workers().await_idle(deadline) && self.engine.l2.backlog.await_empty(deadline)
     }
 
     fn workers(&self) -> Arc<Workers> {
@@ -122,22 +123,24 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
             hard: self.options.hard_timeout.map(Deadline::after),
         };
         let keys = [key];
-        let mut load = Load::new(&self.engine, &keys, &self.options, Purpose::Answer);
+        let mut request = Request::new(&self.engine, &keys, &self.options, Purpose::Answer);
         let reservation = loop {
-            let peek = match load.peek()? {
-                Peek::Answer(answer) => return Ok(answer),
-                Peek::RefreshDue(answer) => {
+            let available = match request.read_only()? {
+                Available::Answer(answer) => return Ok(answer),
+                Available::RefreshDue(answer) => {
                     self.start_refresh(key, loader);
                     return Ok(answer);
                 }
                 missing => missing,
             };
-            let Some(limit) = limits.nearest(&peek) else { return load.run_one(loader) };
+            let Some(limit) = limits.nearest(&available) else {
+                return request.start()?.run_one(loader);
+            };
             if let Some(reservation) = self.reserve(key) {
                 break (reservation, limit);
             }
             if limit.has_passed() {
-                if let Some(given_up) = self.give_up(&mut load, key, &limits) {
+                if let Some(given_up) = self.give_up(&mut request, key, &limits) {
                     return Ok(given_up?);
                 }
             } else {
@@ -148,7 +151,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         let loader = Unclaimed::new(loader);
         let result = match self.submit(reservation, Purpose::Answer, loader.share()) {
             Ok(result) => result,
-            Err(error) => return Ok(load.fall_back_one().ok_or(error)?),
+            Err(error) => return Ok(self.fallback(key).ok_or(error)?),
         };
         loop {
             match result.recv_timeout(limit.remaining()) {
@@ -156,14 +159,14 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return Err(panicked().into()),
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
             }
-            if let Some(given_up) = self.give_up(&mut load, key, &limits) {
+            if let Some(given_up) = self.give_up(&mut request, key, &limits) {
                 return Ok(given_up?);
             }
             // With no limit left, a job that is still queued could be waiting for this very thread.
             if limits.hard.is_none()
                 && let Some(loader) = loader.claim()
             {
-                return load.run_one(loader);
+                return request.start()?.run_one(loader);
             }
             limit = limits.hard.unwrap_or(Deadline::after(Duration::MAX));
         }
@@ -173,7 +176,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// has been removed meanwhile.
     fn give_up(
         &self,
-        load: &mut Load<'_, V>,
+        request: &mut Request<'_, V>,
         key: &str,
         limits: &Limits,
     ) -> Option<Result<Answer<V>>> {
@@ -183,41 +186,44 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
                 "the load is taking longer than hard_timeout, and goes on in the background",
             )
         };
-        let given_up = match load.fall_back_one() {
+        let given_up = match self.fallback(key) {
             Some(answer) => Ok(answer),
             // A write may have brought a value since, which needs no `stale_if_error`.
-            None if limits.hard?.has_passed() => load.peek().and_then(|peek| match peek {
-                Peek::Answer(answer) | Peek::RefreshDue(answer) => Ok(answer),
-                Peek::Fallback | Peek::Nothing => Err(timed_out()),
-            }),
+            None if limits.hard?.has_passed() => {
+                request.read_only().and_then(|available| match available {
+                    Available::Answer(answer) | Available::RefreshDue(answer) => Ok(answer),
+                    Available::Fallback | Available::Nothing => Err(timed_out()),
+                })
+            }
             None => return None,
         };
         self.engine.observer().note(EventKind::LoadTimeout, key);
         Some(given_up)
     }
 
-    /// `None` if this process is loading the key already.
-    fn reserve(&self, key: &str) -> Option<Reservation> {
-        // In this order, because a job gives up its reservation only once it has the turn.
-        let reservation = self.workers().reserve(key)?;
-        (!self.is_worth_awaiting(&self.engine.l1.in_flight.watch(key))).then_some(reservation)
+    fn fallback(&self, key: &str) -> Option<Answer<V>> {
+        self.engine.fallbacks(&[key], &[&self.options])?.pop()
     }
 
-    /// Whether a load is under way that no write has outdated, and that does not seem to hang.
-    fn is_worth_awaiting(&self, watch: &KeyWatch<'_>) -> bool {
-        watch.present_turn().is_some_and(|turn| {
-            turn.version == self.engine.l1.versions.version(Counter::of_key(watch.key))
-                && turn.at.elapsed() < self.options.patience()
-        })
+    /// `None` if this process is loading the key already.
+    fn reserve(&self, key: &str) -> Option<Reservation> {
+        // In this order, because a job gives up its reservation only once it has the permit.
+        let reservation = self.workers().reserve(key)?;
+        let watch = self.engine.l1.in_flight.watch(NameHash::of(key));
+        self.patience_for(&watch).is_none().then_some(reservation)
+    }
+
+    /// How much longer the load that is under way may take before it seems to hang.
+    fn patience_for(&self, watch: &KeyWatch) -> Option<Duration> {
+        self.options.patience().checked_sub(self.engine.l1.current_load(watch)?.at.elapsed())
     }
 
     fn await_other_job(&self, key: &str, limit: Deadline) {
         self.workers().await_reservation(key, limit);
-        let watch = self.engine.l1.in_flight.watch(key);
-        while self.is_worth_awaiting(&watch)
-            && !limit.has_passed()
-            && !watch.await_turn(limit.min(Deadline::after(RECHECK)))
-        {}
+        let watch = self.engine.l1.in_flight.watch(NameHash::of(key));
+        if let Some(patience) = self.patience_for(&watch) {
+            self.engine.l1.await_load(&watch, limit.min(Deadline::after(patience)));
+        }
     }
 
     fn start_refresh<E: Send + 'static>(
@@ -271,8 +277,16 @@ fn run_job<V: Value, E>(
         catch_unwind(AssertUnwindSafe(|| loader(entry).map_err(LoadError::Loader)))
             .unwrap_or_else(|_| Err(panicked().into()))
     };
-    let loaded =
-        Load::new(&cache.engine, &[&key], &cache.options, purpose).resumed().run_one(contained);
+    let keys = [&*key];
+    let request = Request::new(&cache.engine, &keys, &cache.options, purpose).resumed();
+    let start = match purpose {
+        Purpose::Answer => request.start(),
+        // The value is still fresh, so a refresh waits for nobody.
+        Purpose::Refresh => {
+            request.try_start().map(|start| start.unwrap_or(Start::Answered(Vec::new())))
+        }
+    };
+    let loaded = start.map_err(LoadError::Cache).and_then(|start| start.run_one(contained));
     if purpose == Purpose::Refresh {
         cache.engine.l1.postpone_refresh(&key, REFRESH_RETRY);
     }

@@ -1,7 +1,7 @@
 //! Reads and loads of many keys at once.
 
 use crate::base::limits::check_key;
-use crate::cache::engine::load::{Load, Purpose};
+use crate::cache::engine::load::{Purpose, Request};
 use crate::{Answer, Cache, Entry, Error, LoadError, Result};
 
 const MAX_KEYS: usize = 65_536;
@@ -12,7 +12,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if a key is past the limit, or there are more than 65,536.
     pub fn get_many(&self, keys: &[impl AsRef<str>]) -> Result<Vec<Option<V>>> {
-        self.batch(keys, |missing| Ok(self.engine.read(missing, |freshness| freshness.fresh_until)))
+        self.batch(keys, |missing| Ok(self.engine.get(missing, |freshness| freshness.fresh_until)))
     }
 
     /// The value of each key, in the same order, with one call of `loader` for all that are missing.
@@ -45,7 +45,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Key: AsRef<str>,
     {
         self.batch(keys, |missing| {
-            Load::new(&self.engine, missing, &self.options, Purpose::Answer).run(
+            Request::new(&self.engine, missing, &self.options, Purpose::Answer).start()?.run(
                 |entries: &mut [Entry<V>]| {
                     let asked: Vec<_> = entries
                         .iter()
@@ -81,8 +81,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         }
         let keys = keys.iter().map(AsRef::as_ref);
         keys.clone().try_for_each(check_key)?;
-        let mut values: Vec<_> =
-            keys.clone().map(|key| self.engine.hit(key, |_, _| true)).collect();
+        let mut values: Vec<_> = keys.clone().map(|key| self.peek(key)).collect();
         let mut missing: Vec<_> =
             keys.zip(0..).filter(|(_, place): &(_, usize)| values[*place].is_none()).collect();
         if missing.is_empty() {

@@ -23,7 +23,7 @@ use crate::cache::store::locks::{LoadLocks, ThreadLocker};
 use crate::cache::store::no_store::NoStore;
 use crate::host::{Area, join_cache};
 use crate::parts::backend::{Backend, Binding, Reach};
-use crate::parts::versions::{Counter, Versions};
+use crate::parts::versions::{Counter, NameHash, Versions};
 use crate::{
     Access, Backplane, Cache, Client, Codec, Directory, Error, FileBackplane, FileLocker,
     FileStore, Locker, OnWaitTimeout, Options, RespBackplane, RespStore, Result, Store, TestClock,
@@ -377,17 +377,17 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             }
             (None, None) => Publisher::None,
         };
-        let engine = Arc::new_cyclic(|this| Engine {
+        let engine = Arc::new(Engine {
             l1,
-            store: L2 { backend, breaker: store_breaker, backlog: Arc::default() },
+            l2: L2 { backend, breaker: store_breaker, backlog: Arc::default() },
             levels,
             codec: self.codec,
             publisher,
             identity,
             workers: PerProcess::new(),
             max_threads: self.background_threads,
-            this: this.clone(),
         });
+        engine.retry_backlog();
         engine.follow_backplane();
         // A server that did not take the subscription is not made to cost a second time-out.
         if let Some(SecondLevel::Server(client)) = self.second_levels.first()
@@ -437,7 +437,9 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             _ => {
                 let version = l1.versions.is_shared().then(|| {
                     let l1 = l1.clone();
-                    Box::new(move |key: &str| l1.versions.version(Counter::of_key(key))) as _
+                    Arc::new(move |key: &str| {
+                        l1.versions.shared_version(Counter::of_key(NameHash::of(key)))
+                    }) as _
                 });
                 let no_store = NoStore::new(&self.name, locks()?, version);
                 (Arc::new(no_store), Levels::MemoryOnly)

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use crate::base::clock::Timestamp;
 use crate::base::limits::check_key;
-use crate::cache::engine::load::{Load, Purpose};
+use crate::cache::engine::load::{Purpose, Request};
+use crate::cache::engine::write::Write;
 use crate::cache::engine::{Engine, Publisher};
 use crate::cache::model::freshness::Freshness;
-use crate::{
-    Action, Answer, Entry, Error, Event, LoadError, Options, Result, Stats, Subscription, Target,
-};
+use crate::{Answer, Entry, Error, Event, LoadError, Options, Result, Stats, Subscription, Target};
 
 /// A cache in memory (L1), in front of a store that processes share (L2).
 ///
@@ -62,7 +61,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// Fails if the key is past the limit.
     #[inline]
     pub fn get(&self, key: &str) -> Result<Option<V>> {
-        match self.engine.hit(key, |_, _| true) {
+        match self.peek(key) {
             Some(value) => Ok(Some(value)),
             None => {
                 Ok(self.read_one(key, |freshness| freshness.fresh_until)?.map(Answer::into_value))
@@ -85,7 +84,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         served_until: fn(&Freshness) -> Timestamp,
     ) -> Result<Option<Answer<V>>> {
         check_key(key)?;
-        Ok(self.engine.read(&[key], served_until).pop().flatten())
+        Ok(self.engine.get(&[key], served_until).pop().flatten())
     }
 
     /// The value of `key`, from `loader` if the cache has no fresh one.
@@ -134,7 +133,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         key: &str,
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
     ) -> Result<Answer<V>, LoadError<E>> {
-        match self.engine.hit(key, |_, _| true) {
+        match self.peek(key) {
             Some(value) => Ok(Answer::Fresh(value)),
             None => self.load_one(key, loader),
         }
@@ -147,7 +146,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
     ) -> Result<Answer<V>, LoadError<E>> {
         check_key(key)?;
-        Load::new(&self.engine, &[key], &self.options, Purpose::Answer).run_one(loader)
+        Request::new(&self.engine, &[key], &self.options, Purpose::Answer).start()?.run_one(loader)
     }
 
     /// Stores `value`, and defeats any load of `key` that is under way.
@@ -171,7 +170,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the key is past the limit, or the store or backplane fails.
     pub fn remove(&self, key: &str) -> Result<()> {
-        self.engine.invalidate(Target::Key(key), Action::Remove)
+        self.engine.write(Write::Remove(Target::Key(key)))
     }
 
     /// Like [`remove`](Self::remove), but keeps the value as a fallback.
@@ -182,7 +181,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// As for [`remove`](Self::remove).
     pub fn expire(&self, key: &str) -> Result<()> {
-        self.engine.invalidate(Target::Key(key), Action::Expire)
+        self.engine.write(Write::Expire(key))
     }
 
     /// Removes every entry that has `tag`, including those being loaded. It visits none of them.
@@ -190,7 +189,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the tag is over 256 bytes, or the store or backplane fails.
     pub fn remove_by_tag(&self, tag: &str) -> Result<()> {
-        self.engine.invalidate(Target::Tag(tag), Action::Remove)
+        self.engine.write(Write::Remove(Target::Tag(tag)))
     }
 
     /// Removes every entry, including those being loaded. It visits none of them, so their bytes
@@ -200,7 +199,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the store or backplane fails.
     pub fn clear(&self) -> Result<()> {
-        self.engine.invalidate(Target::All, Action::Remove)
+        self.engine.write(Write::Remove(Target::All))
     }
 
     /// Listens to the writes of other processes, and of handles that were built separately. Loads
@@ -247,7 +246,7 @@ impl<V> Clone for Cache<V> {
     }
 }
 
-// A loader's panic leaves the cache whole: guards end its turn and its lease.
+// A loader's panic leaves the cache whole: guards release its permit and its lease.
 impl<V> std::panic::UnwindSafe for Cache<V> {}
 impl<V> std::panic::RefUnwindSafe for Cache<V> {}
 

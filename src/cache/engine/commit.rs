@@ -1,30 +1,56 @@
-//! Stores what a load brought, if no write has overtaken it.
+//! The last step of a miss: stores what the load brought, if no write has overtaken it.
+//!
+//! Three checks see to that. The lease tells the store of a write to the key, the markers tell of
+//! a tag's removal or a `clear`, and the snapshot tells memory of all three.
 
-use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use super::load::{Claim, Tenure};
-use super::read::ReadResult;
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
+use crate::cache::memory::in_flight::LoadPermit;
+use crate::cache::memory::l1::KeySnapshot;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::MarkerSnapshot;
-use crate::parts::backend::{Address, Backend, Put, Replaces};
+use crate::parts::backend::{Address, Backend, Leases, Put, Replaces};
 use crate::{Entry, Expiry, Result};
 
-pub(crate) struct Commit<'a, V> {
-    pub(crate) engine: &'a Engine<V>,
-    pub(crate) claim: Claim<'a>,
+/// The right to load some keys.
+pub(crate) struct Claim {
     /// `None` if the store failed.
-    pub(crate) markers_before: Option<MarkerSnapshot>,
+    pub(crate) leases: Option<Box<dyn Leases>>,
+    /// Empty for a caller that ran out of patience, and loads alongside the holder. They are
+    /// dropped after the leases, so that the threads which they wake find the leases free.
+    pub(crate) permits: Vec<LoadPermit>,
 }
 
-/// What to keep for one key.
+/// What a load noted before it began.
+pub(crate) struct Commit<V> {
+    pub(crate) engine: Arc<Engine<V>>,
+    pub(crate) claim: Claim,
+    /// How many keys the claim is for. Some found an answer before the load began.
+    pub(crate) claimed: usize,
+    /// `None` if there is no store, or it failed.
+    pub(crate) markers: Option<MarkerSnapshot>,
+    /// One for each entry.
+    pub(crate) destinations: Vec<Destination>,
+}
+
+/// Where one entry's value goes.
+pub(crate) struct Destination {
+    /// Its place among the claim's keys.
+    pub(crate) lease: usize,
+    pub(crate) snapshot: KeySnapshot,
+    /// `None` if the store must be left alone.
+    pub(crate) replaces: Option<Replaces>,
+}
+
+/// What to keep for one entry.
 struct Draft<'a, V> {
-    read: &'a ReadResult<'a, V>,
-    previous: Option<&'a Freshness>,
+    entry: &'a Entry<V>,
+    destination: &'a Destination,
     value: Option<&'a V>,
     freshness: Freshness,
     /// `None` if only memory is to have it.
@@ -35,8 +61,9 @@ impl<V> Draft<'_, V> {
     /// Whether a tag that it shares with the previous value has a new generation. The log misses a
     /// removal that was between its two steps as the load began.
     fn has_lost_a_tag(&self, now: Timestamp) -> bool {
+        let previous = self.entry.previous.as_ref().map(|previous| &previous.freshness);
         // Later, the marker may simply have expired.
-        let previous = self.previous.filter(|previous| now < previous.kept_until);
+        let previous = previous.filter(|previous| now < previous.kept_until);
         previous.iter().flat_map(|previous| &previous.details().tags).any(|old| {
             let mut tags = self.freshness.details().tags.iter();
             tags.any(|new| new.name == old.name && new.generation != old.generation)
@@ -44,30 +71,26 @@ impl<V> Draft<'_, V> {
     }
 }
 
-impl<V: Value> Commit<'_, V> {
-    pub(crate) fn values(
-        self,
-        reads: &[ReadResult<'_, V>],
-        entries: &mut [Entry<V>],
-        values: &[Option<V>],
-    ) -> Result<()> {
-        let (engine, now) = (self.engine, self.engine.now());
+impl<V: Value> Commit<V> {
+    pub(crate) fn values(mut self, entries: &mut [Entry<V>], values: &[Option<V>]) -> Result<()> {
+        let (leases, now) = (self.claim.leases.take(), self.engine.now());
         let mut drafts = Vec::with_capacity(values.len());
-        for ((read, entry), value) in reads.iter().zip(entries).zip(values) {
+        for ((entry, destination), value) in entries.iter_mut().zip(&self.destinations).zip(values)
+        {
             if let (Some(value), Some(freshness)) = (value, entry.freshness(now)?) {
-                let previous = entry.previous.as_ref().map(|previous| &previous.freshness);
-                drafts.push(Draft { read, previous, value: Some(value), freshness, record: None });
+                drafts.push(Draft {
+                    entry,
+                    destination,
+                    value: Some(value),
+                    freshness,
+                    record: None,
+                });
             }
         }
-        let loaded: Vec<_> = drafts.iter().map(|draft| draft.read.key).collect();
-        if let Some(markers_before) = self.markers_before.as_ref().filter(|_| !loaded.is_empty()) {
-            engine.observer().tolerate(self.add_records(&mut drafts, markers_before, now));
+        if let Some(markers) = self.markers.as_ref().filter(|_| !drafts.is_empty()) {
+            self.engine.observer().tolerate(self.add_records(&mut drafts, markers, now));
         }
-        let kept = self.keep(drafts, now);
-        loaded
-            .iter()
-            .filter(|key| !kept.contains(*key))
-            .for_each(|key| engine.observer().note(EventKind::DiscardedLoad, key));
+        self.keep(leases, drafts, now).into_iter().for_each(|key| self.note_discarded(key));
         Ok(())
     }
 
@@ -75,18 +98,20 @@ impl<V: Value> Commit<'_, V> {
     fn add_records(
         &self,
         drafts: &mut Vec<Draft<'_, V>>,
-        markers_before: &MarkerSnapshot,
+        before: &MarkerSnapshot,
         now: Timestamp,
     ) -> Result<()> {
         let markers = self.engine.markers();
         let mut entries: Vec<_> = drafts.iter_mut().map(|draft| &mut draft.freshness).collect();
         markers.attach(&mut entries, now)?;
-        let mut escaped = markers.escaped(markers_before, &entries)?.into_iter();
-        drafts.retain(|draft| escaped.next() == Some(true) && !draft.has_lost_a_tag(now));
+        let mut escaped = markers.escaped(before, &entries)?.into_iter();
+        drafts
+            .extract_if(.., |draft| escaped.next() != Some(true) || draft.has_lost_a_tag(now))
+            .for_each(|draft| self.note_discarded(draft.entry.key()));
         for draft in drafts {
             match draft.value.map(|value| self.engine.encode(value, &draft.freshness, now)) {
                 Some(Ok(mut record)) => {
-                    record.epoch = markers_before.epoch;
+                    record.epoch = before.epoch;
                     draft.record = Some(record);
                 }
                 Some(Err(error)) => self.engine.observer().swallow(EventKind::CodecError, &error),
@@ -96,87 +121,93 @@ impl<V: Value> Commit<'_, V> {
         Ok(())
     }
 
-    /// Tells other callers to rest, where the options ask for that.
-    pub(crate) fn failure(self, reads: &[ReadResult<'_, V>], entries: &[Entry<V>]) {
+    /// Tells other callers to pause, where the options ask for that.
+    pub(crate) fn failure(mut self, entries: &[Entry<V>]) {
         // A commit would end the lease of the holder, whose load may still succeed.
-        if self.claim.tenure == Tenure::Shared {
+        if self.claim.permits.is_empty() {
             return;
         }
-        let now = self.engine.now();
+        let (leases, now) = (self.claim.leases.take(), self.engine.now());
         let mut drafts = Vec::new();
-        for (read, entry) in reads.iter().zip(entries) {
+        for (entry, destination) in entries.iter().zip(&self.destinations) {
             let previous = entry.previous.as_ref();
-            let value = previous.and_then(|previous| previous.value.as_ref());
-            let mut freshness =
-                previous.map(|previous| previous.freshness.clone()).unwrap_or_default();
+            let mut freshness = previous.map(|it| it.freshness.clone()).unwrap_or_default();
             if freshness.note_failure(&entry.options, now) && now < freshness.kept_until {
-                let record = self.failure_record(read, value, &freshness, now);
+                let mut draft =
+                    Draft { entry, destination, value: entry.previous(), freshness, record: None };
+                draft.record = self.failure_record(&draft, now);
                 // Memory may keep what the store has no say in, but not what it has replaced.
-                if record.is_some() || !matches!(read.replaces, Some(Replaces::Record(_))) {
-                    drafts.push(Draft { read, previous: None, value, freshness, record });
+                if draft.record.is_some()
+                    || !matches!(destination.replaces, Some(Replaces::Record(_)))
+                {
+                    drafts.push(draft);
                 }
             }
         }
-        self.keep(drafts, now);
+        self.keep(leases, drafts, now);
     }
 
     /// Reuses the stored bytes and generations, so that the value is neither changed nor revived.
-    fn failure_record(
-        &self,
-        read: &ReadResult<'_, V>,
-        value: Option<&V>,
-        freshness: &Freshness,
-        now: Timestamp,
-    ) -> Option<Record> {
-        let epoch = self.markers_before.as_ref()?.epoch;
-        if value.is_none() {
-            let mut record = Record::new(None, freshness.clone(), now);
+    fn failure_record(&self, draft: &Draft<'_, V>, now: Timestamp) -> Option<Record> {
+        let (epoch, key) = (self.markers.as_ref()?.epoch, draft.entry.key());
+        if draft.value.is_none() {
+            let mut record = Record::new(None, draft.freshness.clone(), now);
             record.epoch = epoch;
             return Some(record);
         }
-        let seen = read.replaces.as_ref().filter(|it| matches!(it, Replaces::Record(_)))?;
-        let found = self.engine.store.read_one(Address::Entry(read.key));
+        let seen =
+            draft.destination.replaces.as_ref().filter(|it| matches!(it, Replaces::Record(_)))?;
+        let found = self.engine.l2.read_one(Address::Entry(key));
         let is_same = seen.matches(&found);
         let bytes = self.engine.observer().tolerate(found)?.filter(|_| is_same)?;
-        let mut record = Record::decode(read.key, bytes).ok()?;
-        record.freshness = freshness.clone();
+        let mut record = Record::decode(key, bytes).ok()?;
+        record.freshness = draft.freshness.clone();
         Some(record)
     }
 
-    /// Commits to the store, then to memory, and returns the keys that were kept.
+    /// Commits to the store, then to memory, and returns the keys that neither of them kept.
     ///
-    /// A draft that the store could not take still goes to memory, where its watch guards it.
-    fn keep<'d>(mut self, mut drafts: Vec<Draft<'d, V>>, now: Timestamp) -> HashSet<&'d str> {
-        let mut by_key: HashMap<_, _> =
-            drafts.iter_mut().map(|draft| (draft.read.key, draft)).collect();
-        let put = |key: &&str| {
-            let draft = by_key.remove(*key)?;
-            let expiry = Expiry::between(now, draft.freshness.kept_until);
-            let replaces = draft.read.replaces.clone()?;
-            Some(Put { value: draft.record.as_mut()?.encode(key), expiry, replaces })
-        };
-        let puts: Vec<_> = self.claim.keys.iter().map(put).collect();
-        let mut refused = HashSet::new();
-        if let Some(leases) = self.claim.leases.take().filter(|_| puts.iter().any(Option::is_some))
-        {
-            for ((key, put), stored) in self.claim.keys.iter().zip(&puts).zip(leases.commit(&puts))
-            {
-                if put.is_some() && self.engine.observer().tolerate(stored) == Some(false) {
-                    refused.insert(*key);
-                }
+    /// A draft that the store failed to take still goes to memory, where its snapshot guards it.
+    fn keep<'d>(
+        &self,
+        leases: Option<Box<dyn Leases>>,
+        mut drafts: Vec<Draft<'d, V>>,
+        now: Timestamp,
+    ) -> Vec<&'d str> {
+        let mut puts = vec![None; self.claimed];
+        for Draft { entry, destination, freshness, record, .. } in &mut drafts {
+            if let (Some(record), Some(replaces)) = (record, destination.replaces.clone()) {
+                let expiry = Expiry::between(now, freshness.kept_until);
+                puts[destination.lease] =
+                    Some(Put { value: record.encode(entry.key()), expiry, replaces });
             }
         }
-        let accepted = drafts.into_iter().filter(|draft| !refused.contains(draft.read.key));
-        accepted
-            .filter_map(|draft| Some(draft.read.key).filter(|_| self.keep_in_memory(draft)))
-            .collect()
+        let mut is_refused = vec![false; self.claimed];
+        if let Some(leases) = leases.filter(|_| puts.iter().any(Option::is_some)) {
+            for ((is_refused, put), stored) in
+                is_refused.iter_mut().zip(&puts).zip(leases.commit(&puts))
+            {
+                *is_refused =
+                    put.is_some() && self.engine.observer().tolerate(stored) == Some(false);
+            }
+        }
+        let discarded = |draft: Draft<'d, V>| {
+            let key = draft.entry.key();
+            (is_refused[draft.destination.lease] || !self.keep_in_memory(draft)).then_some(key)
+        };
+        drafts.into_iter().filter_map(discarded).collect()
     }
 
+    /// Says whether memory or the store has the value now.
     fn keep_in_memory(&self, draft: Draft<'_, V>) -> bool {
-        let Draft { read, value, freshness, record, .. } = draft;
+        let Draft { entry, destination, value, freshness, record } = draft;
         // Dropped before the value is cloned, so that a large one exists only twice.
         let is_in_store = record.map(drop).is_some();
         let cached = CachedValue { value: value.cloned(), freshness };
-        self.engine.l1.keep_loaded(&read.snapshot, cached) || is_in_store
+        self.engine.l1.keep_loaded(entry.key(), &destination.snapshot, cached) || is_in_store
+    }
+
+    fn note_discarded(&self, key: &str) {
+        self.engine.observer().note(EventKind::DiscardedLoad, key);
     }
 }

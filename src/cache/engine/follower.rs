@@ -1,19 +1,18 @@
 //! Applies other processes' writes, on the backplane's thread.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::replay::work_off;
 use super::{Engine, Publisher, Value};
 use crate::base::wait::Deadline;
 use crate::cache::memory::l1::{Disconnection, L1, Levels};
 use crate::cache::stats::EventKind;
-use crate::cache::store::backlog::{Backlog, OwnedTarget, Pending};
+use crate::cache::store::backlog::{Backlog, Pending};
 use crate::cache::store::breaker::Breaker;
 use crate::parts::backend::Backend;
 use crate::parts::backplane::{Link, Listener};
-use crate::parts::versions::Counter;
+use crate::parts::versions::{Counter, NameHash};
 use crate::{Action, Error, Message, Notification, Target};
 
 /// After this many foreign messages, the next wait on the server until the backlog is worked off.
@@ -27,33 +26,11 @@ impl<V: Value> Engine<V> {
         let Publisher::Backplane { subscription, breaker, .. } = &self.publisher else { return };
         subscription.forward_to(Arc::new(Follower {
             l1: self.l1.clone(),
-            own_locks: (self.levels == Levels::MemoryOnly).then(|| self.store.backend.clone()),
-            breakers: [self.store.breaker.clone(), breaker.clone()],
-            backlog: self.store.backlog.clone(),
+            own_locks: (self.levels == Levels::MemoryOnly).then(|| self.l2.backend.clone()),
+            breakers: [self.l2.breaker.clone(), breaker.clone()],
+            backlog: self.l2.backlog.clone(),
             foreign_messages: AtomicUsize::new(0),
-            engine: self.this.clone(),
         }));
-    }
-
-    /// Removes in one batch the keys among `debts` that foreign messages named. After a failure
-    /// they are still owed.
-    pub(crate) fn remove_outdated(&self, queue: &[(OwnedTarget, Pending)]) {
-        let (backlog, began) = (&self.store.backlog, self.store.backlog.now());
-        let pending_for =
-            queue.iter().filter_map(|(owned, _)| match (owned, backlog.pending_for(owned)) {
-                (OwnedTarget::Key(key), Some(Pending::Removal)) => Some(&**key),
-                _ => None,
-            });
-        let keys: Vec<_> = pending_for.collect();
-        if keys.is_empty() || self.store.delete_entries(&keys).is_err() {
-            return;
-        }
-        for key in keys {
-            self.l1.versions.bump(Counter::of_key(key));
-            self.l1.evict(key);
-            backlog.settle(Target::Key(key), Pending::Removal, began);
-            self.observer().note(EventKind::InvalidationReplayed, key);
-        }
     }
 }
 
@@ -65,8 +42,6 @@ struct Follower<V> {
     breakers: [Arc<Breaker>; 2],
     backlog: Arc<Backlog>,
     foreign_messages: AtomicUsize,
-    /// Never upgraded on the backplane's thread, which must not be the one to drop the cache.
-    engine: Weak<Engine<V>>,
 }
 
 impl<V: Value> Listener for Follower<V> {
@@ -76,11 +51,9 @@ impl<V: Value> Listener for Follower<V> {
             (Target::Key(key), Some(_))
                 if message.action() == Action::Expire && !self.l1.versions.is_shared() =>
             {
-                self.l1.expire(key, self.l1.versions.version(Counter::of_key(key)));
+                self.l1.expire(key, self.l1.versions.version(Counter::of_key(NameHash::of(key))));
             }
-            (Target::Key(key), _) => self.l1.evict(key),
-            (Target::Tag(tag), _) => self.l1.tags.remove(tag),
-            (Target::All, _) => self.l1.versions.bump(Counter::ALL),
+            (target, _) => self.l1.evict(target),
         }
         // Only now, so that the load is outdated before the next one can begin.
         if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_locks) {
@@ -93,7 +66,7 @@ impl<V: Value> Listener for Follower<V> {
             let is_expiry = message.action() == Action::Expire;
             self.backlog
                 .add(message.target(), if is_expiry { Pending::Expiry } else { Pending::Removal });
-            work_off(&self.backlog, &self.engine);
+            self.backlog.ensure_retry_thread();
         }
     }
 

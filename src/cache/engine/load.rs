@@ -1,215 +1,143 @@
-//! The one load path. A single key is a batch of one.
+//! A miss, from the first read to the stored value. One key is a batch of one.
 //!
-//! 1. Look in memory and the store.
-//! 2. Take the keys' turn in this process, then their leases in the store. If another caller has
-//!    either, give up what is held, wait, and start again: a waiter never takes a loader's result
-//!    directly, because a write may have outdated it.
-//! 3. Look again, since the last holder may have just finished.
-//! 4. Run the loader, and commit.
+//! 1. Read memory and the store. Keys that have a value are answered.
+//! 2. Claim the other keys: their permits in this process, then their leases in the store.
+//! 3. If another caller has either, wait for it, and go back to step 1. A waiter never takes a
+//!    loader's result directly, because a write may have outdated it.
+//! 4. Read again, since the last holder may have just finished, and note where the markers stand.
+//! 5. Hand the caller a [`Load`], which owns the claim, and let it fetch the values.
+//! 6. Store the values, unless a write came first. After a failure, look for a fallback instead.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::commit::Commit;
-use super::read::ReadResult;
+use super::commit::{Claim, Commit, Destination};
+use super::read::{Noting, ReadResult};
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
 use crate::cache::memory::in_flight::{KeyWatch, LoadPermit};
-use crate::cache::memory::l1::Levels;
+use crate::cache::memory::l1::WRITE_POLL;
 use crate::cache::memory::reentry::InsideLoader;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::check_tags;
 use crate::cache::stats::EventKind;
+use crate::cache::store::markers::MarkerSnapshot;
 use crate::parts::backend::{Backend, IfHeld, Leases};
-use crate::parts::versions::Counter;
 use crate::{Answer, Entry, Error, ErrorKind, LoadError, OnWaitTimeout, Options, Result};
 
-/// How often a thread that waits for another looks for a write by a different process.
-const TABLE_POLL: Duration = Duration::from_millis(25);
+/// One for each key of a request. `None` where a batch's loader found nothing.
+pub(crate) type Answers<V> = Vec<Option<Answer<V>>>;
 
-/// One call's progress through the load path.
-pub(crate) struct Load<'a, V> {
-    pub(crate) engine: &'a Engine<V>,
-    pub(crate) options: &'a Options,
+/// A call on its way through steps 1 to 4.
+pub(crate) struct Request<'a, V> {
+    engine: &'a Arc<Engine<V>>,
+    options: &'a Options,
     keys: &'a [&'a str],
-    answers: Vec<Option<Answer<V>>>,
+    purpose: Purpose,
+    answers: Answers<V>,
     /// The places in `keys` that have no answer yet.
     missing: Vec<usize>,
-    purpose: Purpose,
-    /// Whether the missing keys have been counted as misses.
-    has_looked: bool,
+    has_counted_misses: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Answer,
-    /// To replace a value that is still fresh. It waits for nobody.
+    /// To replace a value that is still fresh.
     Refresh,
 }
 
-/// What a caller could have of one key without loading.
-pub(crate) enum Peek<V> {
-    Answer(Answer<V>),
-    RefreshDue(Answer<V>),
-    /// A value that may stand in if the load fails.
-    Fallback,
-    Nothing,
+/// How steps 1 to 4 ended.
+pub(crate) enum Start<V> {
+    Answered(Answers<V>),
+    MustLoad(Box<Load<V>>),
 }
 
-/// The right to load the missing keys.
-pub(crate) struct Claim<'a> {
-    /// `None` if the store failed, in which case only memory gets the result.
-    pub(crate) leases: Option<Box<dyn Leases + 'a>>,
-    pub(crate) tenure: Tenure,
-    /// The keys that `leases` is for. Some may have found an answer since.
-    pub(crate) keys: Vec<&'a str>,
-    /// Dropped after the leases, so that the threads which it wakes find them free.
-    _turn: Option<LoadPermit<'a>>,
+/// Who is loading a key that a caller wants.
+enum OtherLoader {
+    InProcess(KeyWatch),
+    /// This caller keeps its permits while it waits, so that its process sends only one waiter.
+    AtStore(Box<dyn Leases>, Vec<LoadPermit>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Tenure {
-    Sole,
-    /// This caller ran out of patience, and loads alongside the holder.
-    Shared,
+/// What a caller must do about the record that it found.
+#[derive(PartialEq)]
+enum NextStep {
+    Answer,
+    /// Give up for now, as a load has just failed.
+    Fail,
+    Load,
 }
 
-/// Whether a caller queues behind the other threads of its process.
-#[derive(Clone, Copy, PartialEq)]
-enum Queue {
-    InProcess,
-    /// Another process may have revoked their lease, which only the store can tell.
-    AtStore,
-}
-
-impl<'a, V: Value> Load<'a, V> {
+impl<'a, V: Value> Request<'a, V> {
     /// `keys` are distinct.
     pub(crate) fn new(
-        engine: &'a Engine<V>,
+        engine: &'a Arc<Engine<V>>,
         keys: &'a [&'a str],
         options: &'a Options,
         purpose: Purpose,
     ) -> Self {
-        Self {
-            engine,
-            options,
-            keys,
-            answers: vec![None; keys.len()],
-            missing: (0..keys.len()).collect(),
-            purpose,
-            has_looked: false,
-        }
+        let (answers, missing) = (vec![None; keys.len()], (0..keys.len()).collect());
+        Self { engine, options, keys, purpose, answers, missing, has_counted_misses: false }
     }
 
-    /// For a load whose caller has counted its miss already.
+    /// For a request whose caller has counted its miss already.
     pub(crate) fn resumed(self) -> Self {
-        Self { has_looked: true, ..self }
+        Self { has_counted_misses: true, ..self }
     }
 
-    /// For a load of one key.
-    pub(crate) fn peek(&mut self) -> Result<Peek<V>> {
-        let reads = self.look()?;
-        let now = self.engine.now();
-        Ok(match (self.answers[0].take(), reads.first().and_then(ReadResult::freshness)) {
-            (Some(answer), _) if self.engine.l1.is_refresh_due(self.keys[0], now) => {
-                Peek::RefreshDue(answer)
-            }
-            (Some(answer), _) => Peek::Answer(answer),
-            (None, Some(freshness)) if freshness.is_fallback(self.options, now) => Peek::Fallback,
-            (None, _) => Peek::Nothing,
-        })
-    }
-
-    /// For a load of one key.
-    pub(crate) fn fall_back_one(&mut self) -> Option<Answer<V>> {
-        let options = self.options;
-        self.fall_back(|_| options)?.pop()?
-    }
-
-    /// For a load of one key.
-    pub(crate) fn run_one<E>(
-        self,
-        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
-    ) -> Result<Answer<V>, LoadError<E>> {
-        let answer = self
-            .run(|entries| loader(&mut entries[0]).map(|value| vec![Some(value)]))?
-            .pop()
-            .flatten();
-        // Only a refresh that was not needed, whose result nobody reads, or a forged record.
-        Ok(answer
-            .ok_or_else(|| Error::new(ErrorKind::Damaged, "the stored record has no value"))?)
-    }
-
-    /// `loader` returns a value or `None` for each of its entries.
-    pub(crate) fn run<E>(
-        mut self,
-        loader: impl FnOnce(&mut [Entry<V>]) -> Result<Vec<Option<V>>, E>,
-    ) -> Result<Vec<Option<Answer<V>>>, LoadError<E>> {
-        let Some(claim) = self.await_claim()? else { return Ok(self.answers) };
-        let engine = self.engine;
-        let observer = engine.observer();
-        // Before the last look, or a `clear` between the two would leave the loader a previous
-        // value from the old epoch to store in the new one.
-        let markers_before = (claim.leases.is_some() && engine.levels == Levels::MemoryAndStore)
-            .then(|| observer.tolerate(engine.markers().begin_load()))
-            .flatten();
-        let mut reads = self.look()?;
-        if reads.is_empty() {
-            return Ok(self.answers);
-        }
-        let entry =
-            |read: &mut ReadResult<'_, V>| Entry::new(read.key, read.cached.take(), self.options);
-        let mut entries: Vec<_> = reads.iter_mut().map(entry).collect();
-        let keys = self.missing_keys();
-        observer.note_each(EventKind::Load, &keys);
-        if self.purpose == Purpose::Refresh {
-            observer.note_each(EventKind::Refresh, &keys);
-        }
-        let loaded = {
-            let _loading = InsideLoader::begin(engine.identity, &keys);
-            loader(&mut entries)
-        };
-        let commit = Commit { engine, claim, markers_before };
-        match loaded {
-            Ok(values) => {
-                commit.values(&reads, &mut entries, &values)?;
-                self.missing
-                    .iter()
-                    .zip(values)
-                    .for_each(|(place, value)| self.answers[*place] = value.map(Answer::Fresh));
-                Ok(self.answers)
-            }
-            Err(error) => {
-                observer.note_each(EventKind::LoadFailure, &keys);
-                commit.failure(&reads, &entries);
-                let is_awaited = self.purpose == Purpose::Answer;
-                let answers = is_awaited.then(|| self.fall_back(|index| &entries[index].options));
-                answers.flatten().ok_or(LoadError::Loader(error))
+    /// Steps 1 to 4.
+    pub(crate) fn start(mut self) -> Result<Start<V>> {
+        let deadline = Deadline::after(self.options.patience());
+        let mut has_waited = false;
+        loop {
+            self.read(Noting::Nothing)?;
+            self.count_misses();
+            let Some(&first) = self.missing.first() else {
+                return Ok(Start::Answered(self.answers));
+            };
+            match self.claim() {
+                Ok(claim) => return self.begin_load(claim),
+                Err(other) if deadline.has_passed() => {
+                    drop(other);
+                    return self.stop_waiting();
+                }
+                Err(other) => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        self.engine.observer().note(EventKind::Wait, self.keys[first]);
+                    }
+                    self.wait_for(other, deadline);
+                }
             }
         }
     }
 
-    fn missing_keys(&self) -> Vec<&'a str> {
-        self.missing.iter().map(|place| self.keys[*place]).collect()
+    /// Like [`start`](Self::start), but `None` in place of step 3.
+    pub(crate) fn try_start(mut self) -> Result<Option<Start<V>>> {
+        self.read(Noting::Nothing)?;
+        if self.missing.is_empty() {
+            return Ok(Some(Start::Answered(self.answers)));
+        }
+        let Ok(claim) = self.claim() else { return Ok(None) };
+        self.count_misses();
+        self.begin_load(claim).map(Some)
     }
 
-    /// Answers the missing keys that need no load, and returns what is known of the others.
-    fn look(&mut self) -> Result<Vec<ReadResult<'a, V>>> {
-        let before = self.engine.now();
-        let reads = self
-            .engine
-            .look(&self.missing_keys(), |freshness| self.need(freshness, before) != NextStep::Load);
-        let now = self.engine.now();
+    /// Step 1. Answers the keys that need no load, and returns what is known of the others.
+    fn read(&mut self, noting: Noting) -> Result<(Vec<ReadResult<V>>, Option<MarkerSnapshot>)> {
+        let (engine, before) = (self.engine, self.engine.now());
+        let enough = |freshness: &Freshness| self.next_step(freshness, before) != NextStep::Load;
+        let (reads, markers) = engine.read(&self.missing_keys(), enough, noting);
+        let now = engine.now();
         let mut unanswered = Vec::new();
         for (place, read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
-            match read
-                .cached
-                .as_ref()
-                .map_or(NextStep::Load, |cached| self.need(&cached.freshness, now))
-            {
-                NextStep::Nothing if self.purpose == Purpose::Refresh => {}
-                NextStep::Nothing => self.answers[place] = self.engine.answer(read, now),
-                NextStep::Pause => {
+            let found = read.cached.as_ref().map(|cached| self.next_step(&cached.freshness, now));
+            match found.unwrap_or(NextStep::Load) {
+                NextStep::Answer if self.purpose == Purpose::Refresh => {}
+                NextStep::Answer => {
+                    self.answers[place] = engine.answer(self.keys[place], read, now)
+                }
+                NextStep::Fail => {
                     let message =
                         "a loader for this key failed a moment ago, and the failure is shared";
                     return Err(Error::new(ErrorKind::LoadFailed, message));
@@ -220,141 +148,200 @@ impl<'a, V: Value> Load<'a, V> {
                 }
             }
         }
-        if !std::mem::replace(&mut self.has_looked, true) {
-            self.engine.observer().note_each(EventKind::Miss, &self.missing_keys());
-            InsideLoader::refuse_reentry(self.engine.identity, &self.missing_keys())?;
-            check_tags(self.options.tags.iter().map(String::as_str))?;
-        }
-        Ok(unanswered)
+        InsideLoader::refuse_reentry(engine.identity, &self.missing_keys())?;
+        check_tags(self.options.tags.iter().map(String::as_str))?;
+        Ok((unanswered, markers))
     }
 
-    fn need(&self, freshness: &Freshness, now: Timestamp) -> NextStep {
+    fn next_step(&self, freshness: &Freshness, now: Timestamp) -> NextStep {
+        let is_paused = now < freshness.paused_until() && freshness.is_fallback(self.options, now);
+        let has_just_failed = now < freshness.details().failed_until;
         if self.purpose == Purpose::Refresh && freshness.is_refresh_due(now) {
             NextStep::Load
-        } else if freshness.is_fresh(now)
-            || (now < freshness.paused_until() && freshness.is_fallback(self.options, now))
-        {
-            NextStep::Nothing
-        } else if now < freshness.details().failed_until && self.options.failure_window().is_some()
-        {
-            NextStep::Pause
+        } else if freshness.is_fresh(now) || is_paused {
+            NextStep::Answer
+        } else if has_just_failed && self.options.failure_window().is_some() {
+            NextStep::Fail
         } else {
             NextStep::Load
         }
     }
 
-    /// Waits for the right to load. `None` if every key has its answer.
-    fn await_claim(&mut self) -> Result<Option<Claim<'a>>> {
-        let (engine, observer) = (self.engine, self.engine.observer());
-        let deadline = Deadline::after(self.options.patience());
-        let mut queue = Queue::InProcess;
-        self.look()?;
-        for round in 0usize.. {
-            let keys = self.missing_keys();
-            if keys.is_empty() {
-                break;
-            }
-            let is_patient = self.purpose == Purpose::Answer && !deadline.has_passed();
-            let note_wait = || {
-                if round == 0 {
-                    observer.note(EventKind::Wait, keys[0]);
-                }
-            };
-            let turn = engine
-                .l1
-                .in_flight
-                .take_turn(&keys, |key| engine.l1.versions.version(Counter::of_key(key)));
-            if let (Err(busy), Queue::InProcess, true) = (&turn, queue, is_patient) {
-                note_wait();
-                queue = self.await_thread(busy, deadline);
-            } else {
-                let if_held = if is_patient { IfHeld::Stop } else { IfHeld::Share };
-                let leases = observer.tolerate(engine.store.claim(&keys, if_held));
-                let is_contended = leases.as_ref().is_some_and(|leases| leases.is_contended());
-                if is_contended && is_patient {
-                    note_wait();
-                    if leases
-                        .is_some_and(|leases| observer.tolerate(leases.wait(deadline)).is_none())
-                    {
-                        deadline.sleep(TABLE_POLL);
-                    }
-                } else {
-                    let is_shared = is_contended || (turn.is_err() && queue == Queue::InProcess);
-                    let tenure = if is_shared { Tenure::Shared } else { Tenure::Sole };
-                    return self.accept(Claim { leases, tenure, keys, _turn: turn.ok() });
-                }
-            }
-            drop(turn);
-            self.look()?;
+    /// Step 2. If the store fails, the load goes on without leases, and only memory gets its result.
+    fn claim(&self) -> Result<Claim, OtherLoader> {
+        let (engine, keys) = (self.engine, self.missing_keys());
+        let permits = engine.l1.permits(&keys).map_err(OtherLoader::InProcess)?;
+        match engine.observer().tolerate(engine.l2.claim(&keys, IfHeld::Stop)) {
+            Some(leases) if leases.is_contended() => Err(OtherLoader::AtStore(leases, permits)),
+            leases => Ok(Claim { leases, permits }),
         }
-        Ok(None)
     }
 
-    fn await_thread(&self, busy: &KeyWatch<'_>, deadline: Deadline) -> Queue {
-        let (versions, counter) = (&self.engine.l1.versions, Counter::of_key(busy.key));
-        if !versions.is_shared() {
-            busy.await_turn(deadline);
-            return Queue::InProcess;
-        }
-        while !busy.await_turn(deadline.min(Deadline::after(TABLE_POLL))) && !deadline.has_passed()
-        {
-            if busy.present_turn().is_some_and(|turn| turn.version != versions.version(counter)) {
-                return Queue::AtStore;
+    /// Step 3.
+    fn wait_for(&self, other: OtherLoader, deadline: Deadline) {
+        match other {
+            OtherLoader::InProcess(watch) => self.engine.l1.await_load(&watch, deadline),
+            OtherLoader::AtStore(leases, _permits) => {
+                if self.engine.observer().tolerate(leases.wait(deadline)).is_none() {
+                    deadline.sleep(WRITE_POLL);
+                }
             }
         }
-        Queue::InProcess
     }
 
-    /// Decides whether a caller that ran out of patience goes on.
-    fn accept(&mut self, claim: Claim<'a>) -> Result<Option<Claim<'a>>> {
-        if claim.tenure == Tenure::Sole {
-            return Ok(Some(claim));
-        }
-        if self.purpose == Purpose::Refresh {
-            return Ok(None);
-        }
-        self.engine.observer().note(EventKind::WaitTimeout, claim.keys[0]);
+    /// Ends step 3 for a caller that has run out of patience, as `on_wait_timeout` says.
+    fn stop_waiting(mut self) -> Result<Start<V>> {
+        let (engine, keys) = (self.engine, self.missing_keys());
+        engine.observer().note(EventKind::WaitTimeout, keys[0]);
         if self.options.on_wait_timeout.unwrap_or_default() == OnWaitTimeout::Load {
-            return Ok(Some(claim));
+            let leases = engine.observer().tolerate(engine.l2.claim(&keys, IfHeld::Share));
+            return self.begin_load(Claim { leases, permits: Vec::new() });
         }
-        drop(claim);
-        let options = self.options;
-        self.answers = self.fall_back(|_| options).ok_or_else(|| {
-            let message = format!(
-                "another loader of this key took longer than the wait of {:?}",
-                options.patience()
-            );
-            Error::new(ErrorKind::Timeout, message)
-        })?;
-        Ok(None)
+        let fallbacks =
+            engine.fallbacks(&keys, &vec![self.options; keys.len()]).ok_or_else(|| {
+                let wait = self.options.patience();
+                let message =
+                    format!("another loader of this key took longer than the wait of {wait:?}");
+                Error::new(ErrorKind::Timeout, message)
+            })?;
+        for (place, fallback) in self.missing.iter().zip(fallbacks) {
+            self.answers[*place] = Some(fallback);
+        }
+        Ok(Start::Answered(self.answers))
     }
 
-    /// All the answers, if every missing key has a value to fall back on. It looks again, because
-    /// a removal or the passing of time may have ended a fallback since.
-    fn fall_back<'o>(
-        &mut self,
-        options_of: impl Fn(usize) -> &'o Options,
-    ) -> Option<Vec<Option<Answer<V>>>> {
-        (0..self.missing.len()).try_for_each(|index| options_of(index).stale_window().map(drop))?;
-        let reads = self.engine.look(&self.missing_keys(), |_| true);
+    /// Step 4.
+    fn begin_load(mut self, claim: Claim) -> Result<Start<V>> {
+        let (engine, claimed) = (self.engine, self.missing.clone());
+        let noting = if claim.leases.is_some() { Noting::Markers } else { Noting::Nothing };
+        let (reads, markers) = self.read(noting)?;
+        if reads.is_empty() {
+            return Ok(Start::Answered(self.answers));
+        }
+        let keys = self.missing_keys();
+        engine.observer().note_each(EventKind::Load, &keys);
+        if self.purpose == Purpose::Refresh {
+            engine.observer().note_each(EventKind::Refresh, &keys);
+        }
+        let split = |(place, read): (&usize, ReadResult<V>)| {
+            let lease = claimed.partition_point(|claimed| claimed < place);
+            let entry = Entry::new(self.keys[*place], read.cached, self.options);
+            (entry, Destination { lease, snapshot: read.snapshot, replaces: read.replaces })
+        };
+        let (entries, destinations) = self.missing.iter().zip(reads).map(split).unzip();
+        let commit =
+            Commit { engine: engine.clone(), claim, claimed: claimed.len(), markers, destinations };
+        let Self { purpose, answers, missing, .. } = self;
+        Ok(Start::MustLoad(Box::new(Load { entries, commit, purpose, answers, missing })))
+    }
+
+    /// For a request of one key: step 1 alone.
+    pub(crate) fn read_only(&mut self) -> Result<Available<V>> {
+        let (reads, _) = self.read(Noting::Nothing)?;
+        self.count_misses();
         let now = self.engine.now();
-        for (index, read) in reads.iter().enumerate() {
-            read.freshness().filter(|freshness| {
-                freshness.is_fresh(now) || freshness.is_fallback(options_of(index), now)
-            })?;
+        Ok(match (self.answers[0].take(), reads.first().and_then(ReadResult::freshness)) {
+            (Some(answer), _) if self.engine.l1.is_refresh_due(self.keys[0], now) => {
+                Available::RefreshDue(answer)
+            }
+            (Some(answer), _) => Available::Answer(answer),
+            (None, Some(found)) if found.is_fallback(self.options, now) => Available::Fallback,
+            (None, _) => Available::Nothing,
+        })
+    }
+
+    fn missing_keys(&self) -> Vec<&'a str> {
+        self.missing.iter().map(|place| self.keys[*place]).collect()
+    }
+
+    fn count_misses(&mut self) {
+        if !std::mem::replace(&mut self.has_counted_misses, true) {
+            self.engine.observer().note_each(EventKind::Miss, &self.missing_keys());
         }
-        for (place, read) in self.missing.iter().zip(reads) {
-            self.answers[*place] = self.engine.answer(read, now);
-        }
-        Some(std::mem::take(&mut self.answers))
     }
 }
 
-/// What a caller must do about a record.
-#[derive(PartialEq)]
-enum NextStep {
+/// What a caller could have of one key without loading.
+pub(crate) enum Available<V> {
+    Answer(Answer<V>),
+    RefreshDue(Answer<V>),
+    /// A value that may stand in if the load fails.
+    Fallback,
     Nothing,
-    /// Give up for now, as a load has just failed.
-    Pause,
-    Load,
+}
+
+impl<V: Value> Start<V> {
+    /// Steps 5 and 6, with a loader that returns a value or `None` for each of its entries.
+    pub(crate) fn run<E>(
+        self,
+        loader: impl FnOnce(&mut [Entry<V>]) -> Result<Vec<Option<V>>, E>,
+    ) -> Result<Answers<V>, LoadError<E>> {
+        let mut load = match self {
+            Self::Answered(answers) => return Ok(answers),
+            Self::MustLoad(load) => load,
+        };
+        let inside = InsideLoader::begin(load.commit.engine.identity, &keys_of(&load.entries));
+        let loaded = loader(&mut load.entries);
+        drop(inside);
+        match loaded {
+            Ok(values) => Ok(load.succeed(values)?),
+            Err(error) => load.fail().ok_or(LoadError::Loader(error)),
+        }
+    }
+
+    /// Like [`run`](Self::run), for a request of one key.
+    pub(crate) fn run_one<E>(
+        self,
+        loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
+    ) -> Result<Answer<V>, LoadError<E>> {
+        let answers = self.run(|entries| loader(&mut entries[0]).map(|value| vec![Some(value)]))?;
+        Ok(only_answer(answers)?)
+    }
+}
+
+/// Step 5: a load that is under way. Dropping it releases the claim, which lets one waiter in.
+pub(crate) struct Load<V> {
+    pub(crate) entries: Vec<Entry<V>>,
+    commit: Commit<V>,
+    purpose: Purpose,
+    answers: Answers<V>,
+    /// The place in `answers` of each entry.
+    missing: Vec<usize>,
+}
+
+impl<V: Value> Load<V> {
+    /// Step 6, with a value or `None` for each entry.
+    pub(crate) fn succeed(mut self, values: Vec<Option<V>>) -> Result<Answers<V>> {
+        self.commit.values(&mut self.entries, &values)?;
+        for (place, value) in self.missing.into_iter().zip(values) {
+            self.answers[place] = value.map(Answer::Fresh);
+        }
+        Ok(self.answers)
+    }
+
+    /// Step 6 after a failure. There are answers only if every entry has a fallback.
+    pub(crate) fn fail(mut self) -> Option<Answers<V>> {
+        let (engine, keys) = (self.commit.engine.clone(), keys_of(&self.entries));
+        engine.observer().note_each(EventKind::LoadFailure, &keys);
+        self.commit.failure(&self.entries);
+        if self.purpose == Purpose::Refresh {
+            return None;
+        }
+        let options: Vec<_> = self.entries.iter().map(|entry| &entry.options).collect();
+        for (place, fallback) in self.missing.into_iter().zip(engine.fallbacks(&keys, &options)?) {
+            self.answers[place] = Some(fallback);
+        }
+        Some(self.answers)
+    }
+}
+
+fn keys_of<V>(entries: &[Entry<V>]) -> Vec<&str> {
+    entries.iter().map(Entry::key).collect()
+}
+
+/// The answer to a request of one key.
+pub(crate) fn only_answer<V>(mut answers: Answers<V>) -> Result<Answer<V>> {
+    // There is none only after a refresh that was not needed, or with a forged record.
+    let answer = answers.pop().flatten();
+    answer.ok_or_else(|| Error::new(ErrorKind::Damaged, "the stored record has no value"))
 }

@@ -1,4 +1,4 @@
-//! The parts of a cache, joined.
+//! Joins memory and the store. A hit starts here, a miss in `load`, and a write in `write`.
 
 mod commit;
 mod follower;
@@ -6,13 +6,12 @@ pub(crate) mod load;
 mod read;
 mod replay;
 pub(crate) mod workers;
-mod write;
+pub(crate) mod write;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use crate::base::clock::Timestamp;
 use crate::base::process::PerProcess;
-use crate::cache::engine::replay::work_off;
 use crate::cache::engine::workers::Workers;
 use crate::cache::memory::l1::{L1, Levels};
 use crate::cache::model::codec::ValueCodec;
@@ -47,7 +46,7 @@ pub(crate) enum Publisher {
 
 pub(crate) struct Engine<V> {
     pub(crate) l1: Arc<L1<V>>,
-    pub(crate) store: L2,
+    pub(crate) l2: L2,
     pub(crate) levels: Levels,
     pub(crate) codec: ValueCodec<V>,
     pub(crate) publisher: Publisher,
@@ -55,8 +54,6 @@ pub(crate) struct Engine<V> {
     pub(crate) identity: u64,
     pub(crate) workers: PerProcess<Workers>,
     pub(crate) max_threads: usize,
-    /// For the thread that works off the backlog, which must not keep the cache alive.
-    pub(crate) this: Weak<Self>,
 }
 
 impl<V: Value> Engine<V> {
@@ -69,7 +66,7 @@ impl<V: Value> Engine<V> {
     }
 
     pub(crate) fn markers(&self) -> Markers<'_> {
-        Markers(&self.store)
+        Markers(&self.l2)
     }
 
     /// The hit path. It may miss a value that is close to expiry; the slow path then finds it.
@@ -99,7 +96,7 @@ impl<V: Value> Engine<V> {
 
     pub(crate) fn upkeep(&self) {
         self.l1.upkeep(|| {
-            work_off(&self.store.backlog, &self.this);
+            self.l2.backlog.ensure_retry_thread();
             match &self.publisher {
                 Publisher::Backplane { subscription, .. } => subscription.resume_after_fork(),
                 _ => Ok(()),

@@ -2,130 +2,161 @@
 
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
-use crate::cache::memory::l1::{KeySnapshot, Levels, Trust};
+use crate::cache::memory::l1::{KeySnapshot, Levels, Validity};
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
-use crate::cache::store::markers::generation;
+use crate::cache::store::markers::{MarkerSnapshot, generation};
 use crate::parts::backend::{Address, Backend, Found, Put, Replaces};
-use crate::{Answer, ErrorKind, Expiry, Result};
+use crate::{Answer, ErrorKind, Expiry, Options, Result};
 
+/// Where a value was found.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Level {
-    Memory,
+enum Source {
+    Memory(Validity),
     Store,
 }
 
 /// What is known of one key.
-pub(crate) struct ReadResult<'a, V> {
-    pub(crate) key: &'a str,
-    pub(crate) snapshot: KeySnapshot<'a>,
-    /// It is valid, but perhaps not fresh.
+pub(crate) struct ReadResult<V> {
+    pub(crate) snapshot: KeySnapshot,
+    /// No write has invalidated it, but it may have expired.
     pub(crate) cached: Option<CachedValue<V>>,
-    level: Level,
+    source: Source,
     /// What a load would replace, or `None` if it must leave the store alone.
     pub(crate) replaces: Option<Replaces>,
 }
 
-impl<V: Value> ReadResult<'_, V> {
-    /// The life of the value, if there is one.
+impl<V> ReadResult<V> {
+    /// The freshness of the value, if there is one.
     pub(crate) fn freshness(&self) -> Option<&Freshness> {
         self.cached.as_ref().filter(|cached| cached.value.is_some()).map(|cached| &cached.freshness)
     }
 }
 
+/// Whether a read also notes where the markers stand, for a load that is about to begin.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Noting {
+    Nothing,
+    Markers,
+}
+
 impl<V: Value> Engine<V> {
-    /// Looks in memory, and in the store for keys whose copy is in doubt or not `enough`.
-    /// A failure of the store is counted, and leaves what memory has.
-    pub(crate) fn look<'a>(
-        &'a self,
-        keys: &[&'a str],
+    /// Serves the calls that never load. A value is returned until the time that `served_until`
+    /// picks.
+    pub(crate) fn get(
+        &self,
+        keys: &[&str],
+        served_until: impl Fn(&Freshness) -> Timestamp,
+    ) -> Vec<Option<Answer<V>>> {
+        let (reads, _) = self.read(keys, |_| true, Noting::Nothing);
+        let now = self.now();
+        let answer = |(key, read): (&&str, ReadResult<V>)| {
+            if !read.freshness().is_some_and(|freshness| freshness.is_fresh(now)) {
+                self.observer().note(EventKind::Miss, key);
+            }
+            let is_served = now < served_until(read.freshness()?);
+            is_served.then(|| self.answer(key, read, now))?
+        };
+        keys.iter().zip(reads).map(answer).collect()
+    }
+
+    /// Reads memory, and then the store for keys whose copy is in doubt or not `enough`. A failure
+    /// of the store is counted, and leaves what memory has.
+    pub(crate) fn read(
+        &self,
+        keys: &[&str],
         enough: impl Fn(&Freshness) -> bool,
-    ) -> Vec<ReadResult<'a, V>> {
+        noting: Noting,
+    ) -> (Vec<ReadResult<V>>, Option<MarkerSnapshot>) {
         self.upkeep();
         let now = self.now();
-        let mut doubts = Vec::with_capacity(keys.len());
-        let mut sight = |key: &&'a str| {
-            let snapshot = self.l1.snapshot(key);
-            let (cached, trust) = self.l1.copy(key, now).unzip();
-            let is_settled = trust == Some(Trust::Full)
-                && cached.as_ref().is_some_and(|cached| enough(&cached.freshness));
-            doubts.push((!is_settled).then_some(trust));
-            ReadResult {
-                key,
-                snapshot,
-                cached,
-                level: Level::Memory,
-                replaces: Some(Replaces::Anything),
-            }
+        let mut reads: Vec<_> = keys.iter().map(|key| self.read_memory(key, now)).collect();
+        let is_settled = |read: &ReadResult<V>| {
+            read.source == Source::Memory(Validity::Current)
+                && read.cached.as_ref().is_some_and(|cached| enough(&cached.freshness))
         };
-        let mut reads: Vec<_> = keys.iter().map(&mut sight).collect();
-        let mut in_doubt: Vec<_> =
-            reads.iter_mut().zip(doubts).filter_map(|(it, doubt)| Some((it, doubt?))).collect();
+        let (keys, mut in_doubt): (Vec<&str>, Vec<_>) =
+            keys.iter().copied().zip(&mut reads).filter(|(_, read)| !is_settled(read)).unzip();
+        let mut markers = None;
         match self.levels {
-            _ if in_doubt.is_empty() => {}
+            _ if keys.is_empty() => {}
             Levels::MemoryOnly => {
-                in_doubt.iter_mut().for_each(|(it, trust)| self.recheck_copy(it, *trust))
+                keys.iter().zip(in_doubt).for_each(|(key, read)| self.renew_in_memory(key, read))
             }
-            Levels::MemoryAndStore => self.ask_store(&mut in_doubt),
-        }
-        reads
-    }
-
-    fn ask_store(&self, in_doubt: &mut [(&mut ReadResult<'_, V>, Option<Trust>)]) {
-        let keys: Vec<_> = in_doubt.iter().map(|(read, _)| read.key).collect();
-        let stored = self.observer().tolerate(self.read_records(&keys));
-        let mut stored = stored.into_iter().flatten();
-        for (read, trust) in in_doubt {
-            let Some(stored) = stored.next() else {
-                self.make_do(read, *trust);
-                continue;
-            };
-            read.replaces = Some(stored.replaces);
-            match stored.valid {
-                Ok(valid) => self.adopt(read, valid),
+            Levels::MemoryAndStore => match self.read_store(&keys, &mut in_doubt, noting) {
+                Ok(noted) => markers = noted,
                 Err(error) => {
-                    if error.kind() == ErrorKind::UnsupportedFormat {
-                        read.replaces = None;
-                    }
                     self.observer().swallow(EventKind::StoreError, &error);
-                    self.make_do(read, *trust);
+                    in_doubt.into_iter().for_each(|read| self.do_without_store(read));
                 }
-            }
+            },
         }
+        (reads, markers)
     }
 
-    /// Reads records, and checks them against the markers.
-    fn read_records(&self, keys: &[&str]) -> Result<Vec<Stored>> {
-        let addresses: Vec<_> =
-            keys.iter().map(|key| Address::Entry(key)).chain([Address::Epoch]).collect();
-        let mut found = self.store.read(&addresses)?;
-        let (epoch, now) = (generation(&found.pop().unwrap_or(Ok(None)))?, self.now());
-        let mut stored: Vec<_> = keys
-            .iter()
-            .zip(found)
-            .map(|(key, found)| Stored::check(key, found, epoch, now))
-            .collect();
-        let entries: Vec<_> = stored
-            .iter()
-            .filter_map(|it| Some(&it.valid.as_ref().ok()?.as_ref()?.freshness))
-            .collect();
+    fn read_memory(&self, key: &str, now: Timestamp) -> ReadResult<V> {
+        let snapshot = self.l1.snapshot(key);
+        let (cached, validity) = self.l1.copy(key, now).unzip();
+        let source = Source::Memory(validity.unwrap_or(Validity::Due));
+        ReadResult { snapshot, cached, source, replaces: Some(Replaces::Anything) }
+    }
+
+    /// Reads the records and the epoch in one call, and checks each record against its markers.
+    ///
+    /// A load stores its value under the very epoch that its previous value was checked against.
+    /// With two reads, a `clear` between them could carry that value into the new epoch.
+    fn read_store(
+        &self,
+        keys: &[&str],
+        reads: &mut [&mut ReadResult<V>],
+        noting: Noting,
+    ) -> Result<Option<MarkerSnapshot>> {
+        let mut addresses: Vec<_> = keys.iter().map(|key| Address::Entry(key)).collect();
+        addresses.push(Address::Epoch);
+        addresses.extend((noting == Noting::Markers).then_some(Address::Removals));
+        let mut found = self.l2.read(&addresses)?;
+        let mut markers = found.split_off(keys.len()).into_iter();
+        let (epoch, log) = (markers.next().unwrap_or(Ok(None)), markers.next());
+        let (present, now) = (generation(&epoch)?, self.now());
+        // Before the tags are checked, so that a removal shows in one or the other.
+        let noted =
+            log.and_then(|log| self.observer().tolerate(self.markers().snapshot(epoch, log)));
+
+        let check = |(key, found): (&&str, Found)| Stored::check(key, found, present, now);
+        let mut stored: Vec<_> = keys.iter().zip(found).map(check).collect();
+        let records = stored.iter().filter_map(|it| it.valid.as_ref().ok()?.as_ref());
+        let entries: Vec<_> = records.map(|record| &record.freshness).collect();
         let mut are_intact = self.markers().verify(&entries)?.into_iter();
         for valid in stored.iter_mut().filter_map(|it| it.valid.as_mut().ok()) {
             valid.take_if(|_| are_intact.next() != Some(true));
         }
-        Ok(stored)
+
+        for ((key, read), stored) in keys.iter().zip(reads).zip(stored) {
+            read.replaces = Some(stored.replaces);
+            match stored.valid {
+                Ok(valid) => self.adopt(key, read, valid),
+                Err(error) => {
+                    read.replaces.take_if(|_| error.kind() == ErrorKind::UnsupportedFormat);
+                    self.observer().swallow(EventKind::StoreError, &error);
+                    // Memory's copy was taken before the epoch was read.
+                    read.cached.take_if(|_| !self.l1.is_unchanged(&read.snapshot));
+                    self.do_without_store(read);
+                }
+            }
+        }
+        Ok(noted)
     }
 
-    /// Takes the store's word for a key.
-    fn adopt(&self, read: &mut ReadResult<'_, V>, valid: Option<Record>) {
-        (read.cached, read.level) = (None, Level::Store);
+    /// Takes the store's word for a key, and gives memory a copy.
+    fn adopt(&self, key: &str, read: &mut ReadResult<V>, valid: Option<Record>) {
+        (read.cached, read.source) = (None, Source::Store);
         if let Some(mut record) = valid {
             match record.value().map(|(bytes, form)| self.codec.decode(bytes, form)).transpose() {
                 Ok(value) => {
                     let mut freshness = record.freshness.clone();
-                    if self.observer().tolerate(self.renew(read.key, &mut record)) == Some(true) {
+                    if self.observer().tolerate(self.renew_record(key, &mut record)) == Some(true) {
                         read.replaces = Some(Replaces::record(record.bytes()));
                         freshness = record.freshness;
                     }
@@ -135,74 +166,69 @@ impl<V: Value> Engine<V> {
             }
         }
         // The record has been dropped, so a large value exists only twice.
-        self.l1.keep_read(&read.snapshot, read.cached.clone());
+        self.l1.keep_read(key, &read.snapshot, read.cached.clone());
     }
 
     /// Records a read of a sliding value, and says whether the store took the changed record.
-    fn renew(&self, key: &str, record: &mut Record) -> Result<bool> {
+    fn renew_record(&self, key: &str, record: &mut Record) -> Result<bool> {
         let now = self.now();
         let Some(freshness) = record.freshness.renewed(now) else { return Ok(false) };
         self.markers().prolong(&freshness, now)?;
         let (expiry, replaces) =
             (Expiry::between(now, freshness.kept_until), Replaces::record(record.bytes()));
         record.freshness = freshness;
-        self.store.swap(Address::Entry(key), &Put { value: record.encode(key), expiry, replaces })
+        self.l2.swap(Address::Entry(key), &Put { value: record.encode(key), expiry, replaces })
+    }
+
+    /// With no store, only a sliding value has anything to gain from a second look.
+    fn renew_in_memory(&self, key: &str, read: &mut ReadResult<V>) {
+        self.do_without_store(read);
+        if let Some(cached) = &mut read.cached
+            && let Some(freshness) = cached.freshness.renewed(self.now())
+        {
+            cached.freshness = freshness;
+            self.l1.keep_read(key, &read.snapshot, read.cached.clone());
+        }
     }
 
     /// Keeps of a doubted copy what holds without the store's word.
-    fn make_do(&self, read: &mut ReadResult<'_, V>, trust: Option<Trust>) {
-        if trust == Some(Trust::TagsChanged) {
-            read.cached = None;
-        }
+    fn do_without_store(&self, read: &mut ReadResult<V>) {
+        read.cached.take_if(|_| read.source == Source::Memory(Validity::TagsChanged));
         if let Some(cached) = read.cached.as_mut().filter(|_| self.l1.is_disconnected()) {
             cached.freshness.fresh_until = Timestamp::ZERO;
         }
     }
 
-    /// With no store, only a sliding value has anything to gain from a second look.
-    fn recheck_copy(&self, read: &mut ReadResult<'_, V>, trust: Option<Trust>) {
-        if self.l1.is_disconnected() || trust == Some(Trust::TagsChanged) {
-            return self.make_do(read, trust);
-        }
-        if let Some(cached) = &mut read.cached
-            && let Some(freshness) = cached.freshness.renewed(self.now())
-        {
-            cached.freshness = freshness;
-            self.l1.keep_read(&read.snapshot, read.cached.clone());
-        }
-    }
-
-    /// Gives out the sighting's value, and counts it.
-    pub(crate) fn answer(&self, read: ReadResult<'_, V>, now: Timestamp) -> Option<Answer<V>> {
+    /// Gives out the value that was read, and counts it.
+    pub(crate) fn answer(
+        &self,
+        key: &str,
+        read: ReadResult<V>,
+        now: Timestamp,
+    ) -> Option<Answer<V>> {
         let CachedValue { value, freshness } = read.cached?;
         let value = value?;
         if !freshness.is_fresh(now) {
-            self.observer().note(EventKind::StaleAnswer, read.key);
+            self.observer().note(EventKind::StaleAnswer, key);
             return Some(Answer::Stale(value));
         }
-        match read.level {
-            Level::Memory => self.observer().count_hit(),
-            Level::Store => self.observer().note(EventKind::L2Hit, read.key),
+        match read.source {
+            Source::Memory(_) => self.observer().count_hit(),
+            Source::Store => self.observer().note(EventKind::L2Hit, key),
         }
         Some(Answer::Fresh(value))
     }
 
-    /// Reads without loading. A value is returned until the time that `served_until` picks.
-    pub(crate) fn read(
-        &self,
-        keys: &[&str],
-        served_until: impl Fn(&Freshness) -> Timestamp,
-    ) -> Vec<Option<Answer<V>>> {
-        let reads = self.look(keys, |_| true);
+    /// An answer for each key, if each has a value that its options accept in place of a load. It
+    /// reads again, because a removal or the passing of time may have ended a fallback.
+    pub(crate) fn fallbacks(&self, keys: &[&str], options: &[&Options]) -> Option<Vec<Answer<V>>> {
+        options.iter().try_for_each(|options| options.stale_window().map(drop))?;
+        let (reads, _) = self.read(keys, |_| true, Noting::Nothing);
         let now = self.now();
-        let answer = |read: ReadResult<'_, V>| {
-            if !read.freshness().is_some_and(|freshness| freshness.is_fresh(now)) {
-                self.observer().note(EventKind::Miss, read.key);
-            }
-            let is_served = now < served_until(read.freshness()?);
-            is_served.then(|| self.answer(read, now))?
-        };
-        reads.into_iter().map(answer).collect()
+        for (read, options) in reads.iter().zip(options) {
+            read.freshness().filter(|it| it.is_fresh(now) || it.is_fallback(options, now))?;
+        }
+        keys.iter().zip(reads).map(|(key, read)| self.answer(key, read, now)).collect()
     }
 }
 

@@ -1,75 +1,74 @@
-//! The thread that pays what the backlog holds. It runs only while there is something to pay.
+//! Retries the invalidations in the backlog, on the backlog's thread.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Weak;
-use std::time::Duration;
+use std::sync::Arc;
 
+use super::write::Write;
 use super::{Engine, Value};
-use crate::base::process::spawn;
 use crate::cache::stats::EventKind;
-use crate::cache::store::backlog::{Backlog, Pending};
+use crate::cache::store::backlog::{OwnedTarget, Pass, Pending};
 use crate::parts::backend::{Address, Backend};
-use crate::{Action, ErrorKind};
-
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-
-enum Pass {
-    NothingToDo,
-    Paid,
-    Failed,
-}
-
-/// Makes sure that a thread is at work, if there are debts.
-pub(crate) fn work_off<V: Value>(backlog: &Backlog, engine: &Weak<Engine<V>>) {
-    backlog.ensure_retry_thread(|| {
-        let engine = engine.clone();
-        let work = move || loop {
-            // The user's store may panic, and no other thread would take this one's place.
-            let pass = catch_unwind(AssertUnwindSafe(|| engine.upgrade().map(|it| it.replay())));
-            match pass.unwrap_or(Some(Pass::Failed)) {
-                None | Some(Pass::NothingToDo) => return,
-                Some(Pass::Paid) => {}
-                Some(Pass::Failed) => std::thread::sleep(RETRY_INTERVAL),
-            }
-        };
-        spawn("replay", work).inspect_err(|error| log::warn!("{error}")).is_ok()
-    });
-}
+use crate::parts::versions::{Counter, NameHash};
+use crate::{Action, ErrorKind, Target};
 
 impl<V: Value> Engine<V> {
+    pub(crate) fn retry_backlog(self: &Arc<Self>) {
+        let engine = Arc::downgrade(self);
+        self.l2
+            .backlog
+            .retry_with(move || engine.upgrade().map_or(Pass::NothingToDo, |it| it.replay()));
+    }
+
     fn replay(&self) -> Pass {
-        let queue = self.store.backlog.collect();
+        let backlog = &self.l2.backlog;
+        let queue = backlog.collect();
         // Even a failed removal drops copies, so it is tried only if the store answers.
-        let probe = || self.store.read(&[Address::Removals]);
+        let probe = || self.l2.read(&[Address::Removals]);
         self.remove_outdated(&queue);
-        for (owned, pending) in
-            queue.iter().filter(|it| self.store.backlog.pending_for(&it.0).is_some())
-        {
-            let (target, began) = (owned.target(), self.store.backlog.now());
+        for (owned, pending) in queue.iter().filter(|it| backlog.pending_for(&it.0).is_some()) {
+            let (target, began) = (owned.target(), backlog.now());
             let is_ready =
                 if *pending == Pending::Publication { Ok(()) } else { probe().map(drop) };
-            // A later write may have paid it meanwhile, whose value the removal would destroy.
-            let Some(pending) = &self.store.backlog.pending_for(owned) else { continue };
-            let paid = is_ready.and_then(|()| match pending {
-                Pending::Both => self.apply(target, Action::Remove),
-                Pending::Removal => self.change(target, Action::Remove),
-                Pending::Expiry => self.change(target, Action::Expire),
-                Pending::Publication => self.publish(target, Action::Remove),
+            // A later write may have settled it meanwhile, whose value the removal would destroy.
+            let Some(pending) = backlog.pending_for(owned) else { continue };
+            let done = is_ready.and_then(|()| match (pending, target) {
+                (Pending::Both, _) => self.apply_and_publish(Write::Remove(target)),
+                (Pending::Expiry, Target::Key(key)) => self.apply(Write::Expire(key)),
+                (Pending::Removal | Pending::Expiry, _) => self.apply(Write::Remove(target)),
+                (Pending::Publication, _) => self.publish(target, Action::Remove),
             });
-            match paid {
+            match done {
                 // The store can never have held a key that it refuses.
                 Err(error) if error.kind() != ErrorKind::InvalidInput => {
-                    log::debug!(
-                        "cache {:?}: cannot replay an invalidation: {error}",
-                        self.observer().cache
-                    );
-                    self.store.backlog.postpone(owned);
+                    let cache = &self.observer().cache;
+                    log::debug!("cache {cache:?}: cannot replay an invalidation: {error}");
+                    backlog.postpone(owned);
                     return Pass::Failed;
                 }
-                _ => self.store.backlog.settle(target, *pending, began),
+                _ => backlog.settle(target, pending, began),
             }
             self.observer().record(EventKind::InvalidationReplayed, target.name(), None);
         }
-        if queue.is_empty() { Pass::NothingToDo } else { Pass::Paid }
+        if queue.is_empty() { Pass::NothingToDo } else { Pass::Done }
+    }
+
+    /// Removes in one batch the keys that FusionCache's messages named. After a failure they are
+    /// still pending.
+    fn remove_outdated(&self, queue: &[(OwnedTarget, Pending)]) {
+        let (backlog, began) = (&self.l2.backlog, self.l2.backlog.now());
+        let keys =
+            queue.iter().filter_map(|(owned, _)| match (owned, backlog.pending_for(owned)) {
+                (OwnedTarget::Key(key), Some(Pending::Removal)) => Some(&**key),
+                _ => None,
+            });
+        let keys: Vec<_> = keys.collect();
+        if keys.is_empty() || self.l2.delete_entries(&keys).is_err() {
+            return;
+        }
+        for key in keys {
+            self.l1.versions.bump(Counter::of_key(NameHash::of(key)));
+            self.l1.evict(Target::Key(key));
+            backlog.settle(Target::Key(key), Pending::Removal, began);
+            self.observer().note(EventKind::InvalidationReplayed, key);
+        }
     }
 }

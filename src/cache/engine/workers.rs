@@ -25,7 +25,7 @@ struct State {
     reserved: HashSet<String>,
 }
 
-/// Keeps other callers from starting a job for a key, until this one has the key's turn.
+/// Keeps other callers from starting a job for a key, until this one has the key's permit.
 pub(crate) struct Reservation {
     workers: Arc<Workers>,
     pub(crate) key: String,

@@ -1,10 +1,16 @@
-//! The writes. Each changes the store, bumps the version table, updates memory, and then tells
-//! the backplane. The table and memory follow even if the store fails or panics, since the write
-//! may have landed; the rest is then left to the backlog.
+//! A write, from the call to the message that tells other processes.
+//!
+//! 1. Check the input, and encode the value. This runs the user's code before anything changes.
+//! 2. Change the store, which also revokes the lease of any load of the key.
+//! 3. Bump the version table, which outdates the copies of every process on the directory.
+//! 4. Update this process's memory.
+//! 5. Publish the write on the backplane.
+//! 6. If step 2 or 5 failed, queue a removal in the backlog, which retries it.
+//!
+//! Steps 3 and 4 happen even if step 2 fails or panics, since the write may have landed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use super::replay::work_off;
 use super::{Engine, Publisher, Value};
 use crate::base::clock::Timestamp;
 use crate::base::limits::check_key;
@@ -13,109 +19,173 @@ use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::{Record, check_limits, check_tag};
 use crate::cache::stats::EventKind;
-use crate::cache::store::backlog::{Moment, Pending};
+use crate::cache::store::backlog::Pending;
 use crate::cache::store::markers::MAX_SWAPS;
 use crate::parts::backend::{Address, Backend, Put, Replaces};
-use crate::parts::versions::Counter;
+use crate::parts::versions::{Counter, NameHash};
 use crate::{Action, Error, ErrorKind, Expiry, Options, Result, Target};
 
+pub(crate) enum Write<'a, V> {
+    Set(&'a str, NewValue<V>),
+    Expire(&'a str),
+    Remove(Target<'a>),
+}
+
+/// A value that has been through step 1.
+pub(crate) struct NewValue<V> {
+    value: V,
+    freshness: Freshness,
+    weight: u32,
+    /// `None` in a cache with no store.
+    record: Option<Record>,
+}
+
+impl<'a, V> Write<'a, V> {
+    fn subject(&self) -> (Target<'a>, Action) {
+        match *self {
+            Self::Set(key, _) => (Target::Key(key), Action::Set),
+            Self::Expire(key) => (Target::Key(key), Action::Expire),
+            Self::Remove(target) => (target, Action::Remove),
+        }
+    }
+}
+
 impl<V: Value> Engine<V> {
+    /// Step 1 for `set`. A value that is refused has outdated the old one all the same, so the key
+    /// is then removed instead.
     pub(crate) fn set(&self, key: &str, value: V, options: &Options) -> Result<()> {
         check_key(key)?;
-        let (target, now) = (Target::Key(key), self.now());
-        let mut freshness = Freshness::begin(options, Timestamp::NEVER, now);
-        // A value that is not stored has outdated the old one all the same.
-        let remove_instead = || drop(self.apply(target, Action::Remove));
-        check_limits(freshness.details()).inspect_err(|_| remove_instead())?;
-        if !freshness.is_fresh(now) {
-            return self.invalidate(target, Action::Remove);
-        }
+        let removal = || Write::Remove(Target::Key(key));
+        let remove_instead = || drop(self.apply_and_publish(removal()));
+        let now = self.now();
+        let freshness = Freshness::begin(options, Timestamp::NEVER, now);
         let prepare = || {
+            check_limits(freshness.details())?;
+            if !freshness.is_fresh(now) {
+                return Ok(removal());
+            }
             let has_store = self.levels == Levels::MemoryAndStore;
             let record = has_store.then(|| self.encode(&value, &freshness, now)).transpose()?;
-            Ok::<_, Error>((record, self.l1.weigh(key, &value)))
+            let weight = self.l1.weigh(key, &value);
+            Ok::<_, Error>(Write::Set(key, NewValue { value, freshness, weight, record }))
         };
-        let (mut record, weight) =
-            on_panic(prepare, remove_instead).inspect_err(|_| remove_instead())?;
-        self.upkeep();
-        let (snapshot, began) = (self.l1.snapshot(key), self.store.backlog.now());
-        let write = || {
-            let stored = self.l1.versions.after_write(snapshot.counter, || {
-                let Some(record) = &mut record else { return self.store.revoke(key) };
-                record.epoch = self.markers().epoch()?;
-                self.markers().attach(&mut [&mut freshness], now)?;
-                record.freshness = freshness.clone();
-                let expiry = Expiry::between(now, freshness.kept_until);
-                self.store.write(Address::Entry(key), record.encode(key), expiry)
-            });
-            let cached = CachedValue { value: Some(value), freshness };
-            self.l1.keep_written(
-                &snapshot,
-                stored.is_ok().then_some((cached, weight)),
-                self.levels,
-            );
-            self.conclude(target, Action::Set, began, stored)
-        };
-        let written = on_panic(write, || self.queue_after_panic(target));
-        if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
-            remove_instead();
-        }
-        self.report(EventKind::Set, target, written)
+        let write = on_panic(prepare, remove_instead).inspect_err(|_| remove_instead())?;
+        self.write(write).inspect_err(|error| {
+            if error.kind() == ErrorKind::InvalidInput {
+                remove_instead();
+            }
+        })
     }
 
-    /// Removes or expires `target`.
-    pub(crate) fn invalidate(&self, target: Target<'_>, action: Action) -> Result<()> {
+    /// Makes a caller's write, counts it, and names the cache in its error.
+    pub(crate) fn write(&self, write: Write<'_, V>) -> Result<()> {
+        let (target, action) = write.subject();
         let kind = match (target, action) {
             (Target::All, _) => EventKind::Clear,
             (Target::Tag(_), _) => EventKind::RemoveByTag,
+            (_, Action::Set) => EventKind::Set,
             (_, Action::Expire) => EventKind::Expire,
-            _ => EventKind::Remove,
+            (_, Action::Remove) => EventKind::Remove,
         };
-        self.report(kind, target, self.apply(target, action))
+        let result = self.apply_and_publish(write);
+        match &result {
+            Ok(()) => self.observer().record(kind, target.name(), None),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {}
+            Err(error) => {
+                self.observer().record(EventKind::InvalidationQueued, target.name(), Some(error))
+            }
+        }
+        result.map_err(|error| error.at(format_args!("cache {:?}", self.observer().cache)))
     }
 
-    pub(crate) fn apply(&self, target: Target<'_>, action: Action) -> Result<()> {
-        let began = self.store.backlog.now();
-        let write = || self.conclude(target, action, began, self.change(target, action));
-        on_panic(write, || self.queue_after_panic(target))
+    /// Steps 2 to 6.
+    pub(crate) fn apply_and_publish(&self, write: Write<'_, V>) -> Result<()> {
+        let (target, action) = write.subject();
+        let (backlog, began) = (&self.l2.backlog, self.l2.backlog.now());
+        // An expired value is still there, so `expire` does not make good a failed removal.
+        let settles_backlog = action != Action::Expire;
+        let steps = || {
+            self.apply(write).inspect_err(|error| {
+                // The backplane is told only once the removal has been made.
+                if error.kind() != ErrorKind::InvalidInput {
+                    self.queue(target, Pending::Both);
+                }
+            })?;
+            if settles_backlog {
+                backlog.note_stored(target, began);
+            }
+            self.publish(target, action)
+                .inspect_err(|_| self.queue(target, Pending::Publication))?;
+            if settles_backlog {
+                backlog.settle(target, Pending::Both, began);
+            }
+            Ok(())
+        };
+        // The user's store, locker or backplane may panic, at a step that we cannot know.
+        on_panic(steps, || {
+            self.l1.versions.after_write(counter_of(target), || Ok(())).ok();
+            self.queue(target, Pending::Both);
+        })
     }
 
-    /// Changes the store, the table and memory.
-    pub(crate) fn change(&self, target: Target<'_>, action: Action) -> Result<()> {
-        let versions = &self.l1.versions;
+    /// Steps 2 to 4.
+    pub(crate) fn apply(&self, write: Write<'_, V>) -> Result<()> {
+        let (target, _) = write.subject();
         match target {
-            Target::Key(key) => {
-                check_key(key)?;
-                let counter = Counter::of_key(key);
+            Target::Key(key) => check_key(key)?,
+            Target::Tag(tag) => check_tag(tag)?,
+            Target::All => {}
+        }
+        let (versions, counter) = (&self.l1.versions, counter_of(target));
+        match write {
+            Write::Set(key, mut new) => {
+                self.upkeep();
+                let snapshot = self.l1.snapshot(key);
+                let stored = versions.after_write(counter, || self.store_value(key, &mut new));
+                let cached = CachedValue { value: Some(new.value), freshness: new.freshness };
+                let kept = stored.is_ok().then_some((cached, new.weight));
+                self.l1.keep_written(key, &snapshot, kept, self.levels);
+                stored
+            }
+            Write::Expire(key) => {
                 let before = versions.version(counter);
-                let stored = versions.after_write(counter, || match action {
-                    Action::Expire => self.expire_record(key),
-                    _ => self.store.delete(Address::Entry(key)),
-                });
-                match (action, self.levels) {
-                    (Action::Expire, Levels::MemoryOnly) => self.l1.expire(key, before),
-                    _ => self.l1.evict(key),
+                let stored = versions.after_write(counter, || self.expire_record(key));
+                match self.levels {
+                    Levels::MemoryOnly => self.l1.expire(key, before),
+                    Levels::MemoryAndStore => self.l1.evict(target),
                 }
                 stored
             }
-            Target::Tag(tag) => {
-                check_tag(tag)?;
-                let stored = versions.after_write(Counter::TAGS, || self.markers().remove_tag(tag));
-                self.l1.tags.remove(tag);
+            Write::Remove(target) => {
+                let stored = versions.after_write(counter, || match target {
+                    Target::Key(key) => self.l2.delete(Address::Entry(key)),
+                    Target::Tag(tag) => self.markers().remove_tag(tag),
+                    Target::All => self.markers().clear(),
+                });
+                self.l1.evict(target);
                 stored
             }
-            Target::All => versions.after_write(Counter::ALL, || self.markers().clear()),
         }
     }
 
-    /// The rewrite names the record that it read, or it could undo a removal.
+    /// Step 2 for `set`.
+    fn store_value(&self, key: &str, new: &mut NewValue<V>) -> Result<()> {
+        let Some(record) = &mut new.record else { return self.l2.revoke(key) };
+        let now = record.written_at;
+        record.epoch = self.markers().epoch()?;
+        self.markers().attach(&mut [&mut new.freshness], now)?;
+        record.freshness = new.freshness.clone();
+        let expiry = Expiry::between(now, new.freshness.kept_until);
+        self.l2.write(Address::Entry(key), record.encode(key), expiry)
+    }
+
+    /// Step 2 for `expire`. The rewrite names the record that it read, or it could undo a removal.
     fn expire_record(&self, key: &str) -> Result<()> {
         let address = Address::Entry(key);
-        self.store.revoke(key)?;
+        self.l2.revoke(key)?;
         for _ in 0..MAX_SWAPS {
-            // Past the backlog, which hides the very record whose expiry it owes.
-            let bytes = match self.store.breaker.call(|| self.store.backend.read(&[address]))?.pop()
-            {
+            // Past the backlog, which hides the very record whose expiry is pending.
+            let bytes = match self.l2.breaker.call(|| self.l2.backend.read(&[address]))?.pop() {
                 Some(Ok(Some(bytes))) => bytes,
                 Some(Err(_)) => break,
                 _ => return Ok(()),
@@ -130,7 +200,7 @@ impl<V: Value> Engine<V> {
             record.freshness.expire(now);
             let expiry = Expiry::between(now, record.freshness.kept_until);
             let put = Put { value: record.encode(key), expiry, replaces };
-            match self.store.swap(address, &put) {
+            match self.l2.swap(address, &put) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 // A full disk or server may still take a removal.
@@ -138,60 +208,10 @@ impl<V: Value> Engine<V> {
             }
         }
         // What cannot be rewritten is removed, which costs only its use as a fallback.
-        self.store.delete(address)
+        self.l2.delete(address)
     }
 
-    /// Announces a write, and queues what a failure leaves undone.
-    fn conclude(
-        &self,
-        target: Target<'_>,
-        action: Action,
-        began: Moment,
-        stored: Result<()>,
-    ) -> Result<()> {
-        // An expired value is still there, so it does not make good a removal.
-        let settles_backlog = action != Action::Expire;
-        if settles_backlog && stored.is_ok() {
-            self.store.backlog.note_stored(target, began);
-        }
-        // With a store that is down, the backplane is spared until the removal has been made.
-        let failure = match stored {
-            Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
-            Err(error) => Some((Pending::Both, error)),
-            Ok(()) => self.publish(target, action).err().map(|error| (Pending::Publication, error)),
-        };
-        let Some((pending, error)) = failure else {
-            if settles_backlog {
-                self.store.backlog.settle(target, Pending::Both, began);
-            }
-            return Ok(());
-        };
-        self.queue(target, pending);
-        Err(error)
-    }
-
-    fn queue(&self, target: Target<'_>, pending: Pending) {
-        self.store.backlog.add(target, pending);
-        // Again, for a read that came between the write and its entry in the backlog.
-        match target {
-            Target::Key(key) => self.l1.evict(key),
-            Target::Tag(tag) => self.l1.tags.remove(tag),
-            Target::All => self.l1.versions.bump(Counter::ALL),
-        }
-        work_off(&self.store.backlog, &self.this);
-    }
-
-    /// The user's store, locker or backplane panicked, at a step that we cannot know.
-    fn queue_after_panic(&self, target: Target<'_>) {
-        let counter = match target {
-            Target::Key(key) => Counter::of_key(key),
-            Target::Tag(_) => Counter::TAGS,
-            Target::All => Counter::ALL,
-        };
-        self.l1.versions.after_write(counter, || Ok(())).ok();
-        self.queue(target, Pending::Both);
-    }
-
+    /// Step 5.
     pub(crate) fn publish(&self, target: Target<'_>, action: Action) -> Result<()> {
         let (action, key) = target.announcement(action);
         match &self.publisher {
@@ -208,16 +228,20 @@ impl<V: Value> Engine<V> {
         }
     }
 
-    /// Counts a caller's write, and names the cache in its error.
-    fn report(&self, kind: EventKind, target: Target<'_>, result: Result<()>) -> Result<()> {
-        match &result {
-            Ok(()) => self.observer().record(kind, target.name(), None),
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {}
-            Err(error) => {
-                self.observer().record(EventKind::InvalidationQueued, target.name(), Some(error))
-            }
-        }
-        result.map_err(|error| error.at(format_args!("cache {:?}", self.observer().cache)))
+    /// Step 6.
+    fn queue(&self, target: Target<'_>, pending: Pending) {
+        self.l2.backlog.add(target, pending);
+        // Again, for a read that came between the write and its entry in the backlog.
+        self.l1.evict(target);
+        self.l2.backlog.ensure_retry_thread();
+    }
+}
+
+fn counter_of(target: Target<'_>) -> Counter {
+    match target {
+        Target::Key(key) => Counter::of_key(NameHash::of(key)),
+        Target::Tag(_) => Counter::TAGS,
+        Target::All => Counter::ALL,
     }
 }
 

@@ -1,23 +1,28 @@
 //! The first level: this process's copies, and whether each can be trusted.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::in_flight::{InFlight, KeyWatch, Since};
+use super::in_flight::{InFlight, KeyWatch, LoadPermit, LoadStart, Since};
 use super::map::BoundedMap;
 use super::tags::{TagFlags, Tags, TagsPosition};
-use crate::Result;
 use crate::base::clock::{Clock, Timestamp};
 use crate::base::process::lock;
 use crate::base::sys;
+use crate::base::wait::Deadline;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::stats::{EventKind, Observer};
-use crate::parts::versions::{Counter, Version, Versions};
+use crate::parts::versions::{Counter, NameHash, Version, Versions};
+use crate::{Result, Target};
 
 /// How often a cache that is in use checks on its directory and the clock.
 const UPKEEP_MILLIS: u64 = 250;
+
+/// How often a thread that waits for another looks for a write by a different process.
+pub(crate) const WRITE_POLL: Duration = Duration::from_millis(25);
 
 /// Wall time that falls this far behind elapsed time was stepped back.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
@@ -50,10 +55,10 @@ impl<V> MemoryEntry<V> {
     }
 }
 
-/// How far a copy can be trusted. One that a write has outdated is not offered at all.
+/// Whether a copy may be served without asking the store. One that a write has outdated is not offered at all.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Trust {
-    Full,
+pub(crate) enum Validity {
+    Current,
     /// No write is known, but it is time to ask the store.
     Due,
     /// Another process removed some tag, which may be one of its own.
@@ -68,8 +73,8 @@ pub(crate) enum Disconnection {
 }
 
 /// What was known of a key before the store or a loader was asked. Take it first.
-pub(crate) struct KeySnapshot<'a> {
-    watch: KeyWatch<'a>,
+pub(crate) struct KeySnapshot {
+    watch: KeyWatch,
     pub(crate) counter: Counter,
     version: Version,
     tags_version: Version,
@@ -77,7 +82,7 @@ pub(crate) struct KeySnapshot<'a> {
 }
 
 pub(crate) struct L1<V> {
-    memory: BoundedMap<MemoryEntry<V>>,
+    map: BoundedMap<MemoryEntry<V>>,
     pub(crate) versions: Versions,
     pub(crate) in_flight: InFlight,
     pub(crate) tags: Tags,
@@ -108,7 +113,7 @@ impl<V: Clone + Send + Sync> L1<V> {
     ) -> Self {
         sys::count_forks();
         Self {
-            memory: BoundedMap::new(limits.capacity),
+            map: BoundedMap::new(limits.capacity),
             versions,
             in_flight: InFlight::default(),
             tags: Tags::default(),
@@ -131,11 +136,11 @@ impl<V: Clone + Send + Sync> L1<V> {
         accept: impl FnOnce(&Freshness, Timestamp) -> bool,
     ) -> Option<V> {
         // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
-        self.memory.get(key, |copy| {
+        self.map.get(key, |copy| {
             let (CachedValue { value, freshness }, now) = (&copy.cached, self.clock.at_latest());
             let is_hit = accept(freshness, now)
                 && freshness.is_fresh(now)
-                && self.trust(copy, now) == Some(Trust::Full);
+                && self.validity(copy, now) == Some(Validity::Current);
             let value = value.as_ref().filter(|_| is_hit)?.clone();
             self.observer.count_hit();
             Some(value)
@@ -143,7 +148,7 @@ impl<V: Clone + Send + Sync> L1<V> {
     }
 
     #[inline]
-    fn trust(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Trust> {
+    fn validity(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Validity> {
         if self.versions.version(copy.counter) != copy.version
             || copy.tags.as_ref().is_some_and(|tags| tags.0.is_any_removed())
         {
@@ -153,57 +158,97 @@ impl<V: Clone + Send + Sync> L1<V> {
             .as_ref()
             .is_some_and(|tags| tags.1 != self.versions.version(Counter::TAGS))
         {
-            Some(Trust::TagsChanged)
+            Some(Validity::TagsChanged)
         } else if now < copy.trusted_until() {
-            Some(Trust::Full)
+            Some(Validity::Current)
         } else {
-            Some(Trust::Due)
+            Some(Validity::Due)
         }
     }
 
-    pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(CachedValue<V>, Trust)> {
-        self.memory.get(key, |copy| {
-            let trust = self.trust(copy, now).filter(|_| now < copy.cached.freshness.kept_until)?;
-            Some((copy.cached.clone(), trust))
+    pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(CachedValue<V>, Validity)> {
+        self.map.get(key, |copy| {
+            let validity =
+                self.validity(copy, now).filter(|_| now < copy.cached.freshness.kept_until)?;
+            Some((copy.cached.clone(), validity))
         })
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.memory.len()
+        self.map.len()
     }
 
-    pub(crate) fn snapshot<'a>(&'a self, key: &'a str) -> KeySnapshot<'a> {
-        let counter = Counter::of_key(key);
+    pub(crate) fn snapshot(&self, key: &str) -> KeySnapshot {
+        let hash = NameHash::of(key);
+        let counter = Counter::of_key(hash);
         let (version, tags_version) =
             (self.versions.version(counter), self.versions.version(Counter::TAGS));
         let tags_position = self.tags.position();
-        KeySnapshot {
-            watch: self.in_flight.watch(key),
-            counter,
-            version,
-            tags_version,
-            tags_position,
-        }
+        let watch = self.in_flight.watch(hash);
+        KeySnapshot { watch, counter, version, tags_version, tags_position }
+    }
+
+    /// Whether no write to the key, and no `clear`, is known since `snapshot` was taken.
+    pub(crate) fn is_unchanged(&self, snapshot: &KeySnapshot) -> bool {
+        snapshot.watch.if_unchanged(|| self.has_version_of(snapshot)) == Some(true)
+    }
+
+    fn has_version_of(&self, snapshot: &KeySnapshot) -> bool {
+        self.versions.version(snapshot.counter) == snapshot.version
+    }
+
+    /// Takes the permits for all of `keys`, or for none, so that batches cannot deadlock. The error
+    /// is a watch on a key that another caller in this process is loading.
+    pub(crate) fn permits(&self, keys: &[&str]) -> Result<Vec<LoadPermit>, KeyWatch> {
+        // In one order everywhere, or two batches could keep turning each other away.
+        let hashes: BTreeSet<_> = keys.iter().map(|key| NameHash::of(key)).collect();
+        let permit = |key| self.in_flight.permit(key, self.versions.version(Counter::of_key(key)));
+        hashes.into_iter().map(permit).collect()
+    }
+
+    /// The watched key's load in this process, unless a write has outdated it.
+    pub(crate) fn current_load(&self, watch: &KeyWatch) -> Option<LoadStart> {
+        let version = self.versions.version(Counter::of_key(watch.key));
+        watch.present_load().filter(|load| load.version == version)
+    }
+
+    /// Waits until the watched key's load has ended, or has been outdated.
+    pub(crate) fn await_load(&self, watch: &KeyWatch, deadline: Deadline) {
+        while !watch.await_load(deadline.min(Deadline::after(WRITE_POLL)))
+            && !deadline.has_passed()
+            && self.current_load(watch).is_some()
+        {}
     }
 
     /// Keeps what was read from the store, or drops the copy if there was nothing.
-    pub(crate) fn keep_read(&self, snapshot: &KeySnapshot<'_>, cached: Option<CachedValue<V>>) {
-        let copy = cached.and_then(|cached| self.weigh_and_prepare(snapshot, cached));
-        snapshot.watch.if_unchanged(|| self.place(snapshot.watch.key, copy));
+    pub(crate) fn keep_read(
+        &self,
+        key: &str,
+        snapshot: &KeySnapshot,
+        read: Option<CachedValue<V>>,
+    ) {
+        let mut copy = read.and_then(|cached| self.weigh_and_prepare(key, snapshot, cached));
+        self.edit(|| snapshot.watch.if_unchanged(|| self.place(key, &mut copy)));
     }
 
     /// Keeps a loader's result, unless a write or another load came first.
-    pub(crate) fn keep_loaded(&self, snapshot: &KeySnapshot<'_>, cached: CachedValue<V>) -> bool {
-        let Some(copy) = self.weigh_and_prepare(snapshot, cached) else { return false };
-        snapshot.watch.change(|since| {
+    pub(crate) fn keep_loaded(
+        &self,
+        key: &str,
+        snapshot: &KeySnapshot,
+        loaded: CachedValue<V>,
+    ) -> bool {
+        let mut copy = self.weigh_and_prepare(key, snapshot, loaded);
+        let keep = |since| {
             // An outdated load must not count as a change, or it would discard its successor.
-            let is_kept = since == Since::Unchanged
-                && self.versions.version(snapshot.counter) == snapshot.version;
+            let is_kept =
+                copy.is_some() && since == Since::Unchanged && self.has_version_of(snapshot);
             if is_kept {
-                self.place(snapshot.watch.key, Some(copy));
+                self.place(key, &mut copy);
             }
             is_kept
-        })
+        };
+        self.edit(|| snapshot.watch.change(keep))
     }
 
     /// Ends a write, and keeps its value if there is one.
@@ -212,54 +257,76 @@ impl<V: Clone + Send + Sync> L1<V> {
     /// our own bump alone, and the watch tells of other threads, so then no copy is trusted.
     pub(crate) fn keep_written(
         &self,
-        snapshot: &KeySnapshot<'_>,
+        key: &str,
+        snapshot: &KeySnapshot,
         weighed: Option<(CachedValue<V>, u32)>,
         levels: Levels,
     ) {
         let version = self.versions.after_own_write(snapshot.version);
-        let copy = weighed
+        let mut copy = weighed
             .and_then(|(cached, weight)| Some((self.prepare(snapshot, version, cached)?, weight)));
-        snapshot.watch.change(|since| {
+        let keep = |since| {
             let is_last = since == Since::Unchanged || levels == Levels::MemoryOnly;
-            self.place(snapshot.watch.key, copy.filter(|_| is_last));
+            if is_last {
+                self.place(key, &mut copy)
+            } else {
+                self.map.remove(key)
+            }
             true
-        });
+        };
+        self.edit(|| snapshot.watch.change(keep));
     }
 
-    /// Drops a copy, and outdates whatever this process is reading or loading for the key.
-    pub(crate) fn evict(&self, key: &str) {
-        self.in_flight.change(key, || self.memory.remove(key));
+    /// Drops the copies that `target` names, and outdates what this process is reading or loading
+    /// for them.
+    pub(crate) fn evict(&self, target: Target<'_>) {
+        match target {
+            Target::Key(key) => {
+                self.edit(|| self.in_flight.change(NameHash::of(key), || self.map.remove(key)))
+            }
+            Target::Tag(tag) => self.tags.remove(tag),
+            Target::All => self.versions.outdate_all(),
+        }
     }
 
     /// Like [`evict`](Self::evict), but keeps the copy as a fallback, for a cache with no store.
     /// `before` is the key's version from before this write's own bump.
     pub(crate) fn expire(&self, key: &str, before: Version) {
         let now = self.clock.now();
-        self.in_flight.change(key, || {
-            let copy = self.memory.get(key, |copy| (copy.version == before).then(|| copy.clone()));
-            let Some(mut copy) = copy else { return self.memory.remove(key) };
+        let expire = || {
+            let copy = self.map.get(key, |copy| (copy.version == before).then(|| copy.clone()));
+            let Some(mut copy) = copy else { return self.map.remove(key) };
             copy.cached.freshness.expire(now);
             copy.version = self.versions.after_own_write(before);
-            self.memory.replace(key, copy);
-        });
+            self.map.replace(key, copy);
+        };
+        self.edit(|| self.in_flight.change(NameHash::of(key), expire));
+    }
+
+    /// Runs `change`, which takes locks. The values that it replaces are dropped only afterwards,
+    /// because a value's `Drop` may be slow.
+    fn edit<T>(&self, change: impl FnOnce() -> T) -> T {
+        let _drops_wait = self.map.defer_drops();
+        change()
     }
 
     pub(crate) fn is_refresh_due(&self, key: &str, now: Timestamp) -> bool {
-        self.memory.get(key, |copy| Some(copy.cached.freshness.is_refresh_due(now))) == Some(true)
+        self.map.get(key, |copy| Some(copy.cached.freshness.is_refresh_due(now))) == Some(true)
     }
 
     /// Keeps hits from asking again at once for a refresh that did not come about.
     pub(crate) fn postpone_refresh(&self, key: &str, delay: Duration) {
         let now = self.clock.now();
-        self.in_flight.watch(key).if_unchanged(|| {
-            if let Some(mut copy) = self
-                .memory
-                .get(key, |copy| copy.cached.freshness.is_refresh_due(now).then(|| copy.clone()))
-            {
+        let postpone = || {
+            let due = |copy: &MemoryEntry<V>| {
+                copy.cached.freshness.is_refresh_due(now).then(|| copy.clone())
+            };
+            if let Some(mut copy) = self.map.get(key, due) {
                 copy.cached.freshness.details_mut().refresh_at = Some(now + delay);
-                self.memory.replace(key, copy);
+                self.map.replace(key, copy);
             }
-        });
+        };
+        self.edit(|| self.in_flight.watch(NameHash::of(key)).if_unchanged(postpone));
     }
 
     /// Runs the user's weigher, so call it under no lock.
@@ -269,22 +336,23 @@ impl<V: Clone + Send + Sync> L1<V> {
 
     fn weigh_and_prepare(
         &self,
-        snapshot: &KeySnapshot<'_>,
+        key: &str,
+        snapshot: &KeySnapshot,
         cached: CachedValue<V>,
     ) -> Option<(MemoryEntry<V>, u32)> {
-        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(snapshot.watch.key, value));
+        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(key, value));
         Some((self.prepare(snapshot, snapshot.version, cached)?, weight))
     }
 
-    /// `None` if one of its tags was removed since the watch was taken.
+    /// `None` if one of its tags was removed since the snapshot was taken.
     fn prepare(
         &self,
-        snapshot: &KeySnapshot<'_>,
+        snapshot: &KeySnapshot,
         version: Version,
         cached: CachedValue<V>,
     ) -> Option<MemoryEntry<V>> {
         let (now, freshness) = (self.clock.now(), &cached.freshness);
-        // Read after the watch was taken, so an isolation that began since has outdated the version.
+        // Read after the snapshot was taken, so a disconnection that began since has outdated the version.
         let trusted_until = if self.is_disconnected() {
             Timestamp::ZERO
         } else if freshness.is_fresh(now) {
@@ -304,20 +372,24 @@ impl<V: Clone + Send + Sync> L1<V> {
         Some(MemoryEntry { cached, trusted_until, version, tags, counter: snapshot.counter })
     }
 
-    fn place(&self, key: &str, copy: Option<(MemoryEntry<V>, u32)>) {
-        let Some((copy, weight)) = copy else { return self.memory.remove(key) };
+    /// Takes `copy` only if it is kept, so that the caller drops a refused one under no lock.
+    fn place(&self, key: &str, copy: &mut Option<(MemoryEntry<V>, u32)>) {
+        let Some((copy, weight)) = copy.take_if(|(_, weight)| self.map.can_hold(*weight)) else {
+            copy.iter().for_each(|_| self.observer.note(EventKind::Eviction, key));
+            return self.map.remove(key);
+        };
         let now = self.clock.now();
         let is_dead = |copy: &MemoryEntry<V>| {
-            now >= copy.cached.freshness.kept_until || self.trust(copy, now).is_none()
+            now >= copy.cached.freshness.kept_until || self.validity(copy, now).is_none()
         };
-        for evicted in self.memory.insert(key, copy, weight, is_dead) {
+        for evicted in self.map.insert(key, copy, weight, is_dead) {
             self.observer.note(EventKind::Eviction, &evicted);
         }
     }
 
     /// Outdates every copy, because a write may have gone unheard.
     pub(crate) fn drop_all(&self) {
-        self.versions.bump(Counter::ALL);
+        self.versions.outdate_all();
         self.observer.record(EventKind::Gap, None, None);
     }
 
@@ -333,7 +405,7 @@ impl<V: Clone + Send + Sync> L1<V> {
 
     pub(crate) fn reconnect(&self, reason: Disconnection) {
         if self.disconnection.load(Ordering::SeqCst) & reason as u8 != 0 {
-            // First, so that no copy from the isolation is taken for fresh once the flag is clear.
+            // First, so that no copy from the disconnection is taken for fresh once the flag is clear.
             self.drop_all();
             self.disconnection.fetch_and(!(reason as u8), Ordering::SeqCst);
         }
@@ -354,19 +426,23 @@ impl<V: Clone + Send + Sync> L1<V> {
         }
         let mut reading = lock(&self.clock_reading);
         let started = self.clock.at_latest();
+        // Another thread may have done it while this one waited.
+        if !self.needs_upkeep(started) {
+            return;
+        }
         // Elapsed time is read on both sides, so that a pause in here cannot look like a step.
         let expected = reading.0 + self.clock.elapsed().saturating_sub(reading.1);
         *reading = (self.clock.now(), self.clock.elapsed());
         if reading.0 + CLOCK_STEP < expected {
             log::warn!("cache {:?}: the clock was set back; dropping memory", self.observer.cache);
-            self.versions.bump(Counter::ALL);
+            self.versions.outdate_all();
         }
         match self.observer.tolerate(self.versions.rejoin()) {
             Some(()) => self.reconnect(Disconnection::TableLost),
             None => self.disconnect(Disconnection::TableLost),
         }
         if self.upkept_forks.load(Ordering::Acquire) != sys::forks() {
-            self.in_flight.end_all_turns();
+            self.in_flight.end_all_loads();
         }
         if let Err(error) = restart_threads() {
             self.observer.swallow(EventKind::BackplaneError, &error);

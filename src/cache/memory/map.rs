@@ -38,6 +38,7 @@ type Map<T> = HashMap<Name, T, Prehashed>;
 
 pub(crate) struct BoundedMap<T> {
     map: Map<T>,
+    capacity: u64,
     /// Every change to `map` happens under this lock, so the two always hold the same keys.
     slots: Mutex<Slots>,
 }
@@ -70,7 +71,7 @@ struct Slots {
 impl<T: Send + Sync> BoundedMap<T> {
     pub(crate) fn new(capacity: u64) -> Self {
         let slots = Mutex::new(Slots { capacity, ..Slots::default() });
-        Self { map: HashMap::default(), slots }
+        Self { map: HashMap::default(), capacity, slots }
     }
 
     #[inline]
@@ -89,7 +90,17 @@ impl<T: Send + Sync> BoundedMap<T> {
         self.map.len()
     }
 
-    /// Returns the keys of the live values that were evicted to make room. Those that `is_dead` go first.
+    pub(crate) fn can_hold(&self, weight: u32) -> bool {
+        u64::from(weight) <= self.capacity
+    }
+
+    /// While this lives, this thread drops no value that it replaces or removes.
+    pub(crate) fn defer_drops(&self) -> LocalGuard<'_> {
+        self.map.guard()
+    }
+
+    /// Returns the keys of the live values that were evicted to make room. Those that `is_dead` go
+    /// first. Check the weight with [`can_hold`](Self::can_hold).
     pub(crate) fn insert(
         &self,
         key: &str,
@@ -98,10 +109,6 @@ impl<T: Send + Sync> BoundedMap<T> {
         is_dead: impl Fn(&T) -> bool,
     ) -> Vec<Box<str>> {
         let mut editor = self.edit();
-        if u64::from(weight) > editor.slots.capacity {
-            editor.remove(key);
-            return vec![key.into()];
-        }
         editor.reap(is_dead);
         let slot = editor.put(key, value, weight);
         editor.drain_window(slot);
@@ -342,6 +349,7 @@ mod tests {
                         model.remove(&key);
                     }
                     1 => prop_assert!(memory.get(&key, |it| Some(*it)).is_none_or(|it| Some(&it) == model.get(&key))),
+                    _ if !memory.can_hold(weight) => prop_assert!(u64::from(weight) > capacity),
                     _ => {
                         memory.insert(&key, (number, weight), weight, |_| false);
                         let is_kept = memory.map.pin().contains_key(&ByText(&key));

@@ -4,10 +4,12 @@
 //! while repeating a `set` could overwrite a newer value.
 
 use std::collections::BTreeMap;
-use std::sync::{Condvar, Mutex};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::Duration;
 
 use crate::Target;
-use crate::base::process::{Origin, lock};
+use crate::base::process::{Origin, lock, spawn};
 use crate::base::wait::Deadline;
 use crate::parts::backend::Address;
 
@@ -16,6 +18,7 @@ const MAX_PENDING: usize = 10_000;
 const MAX_NAME_BYTES: usize = 4 << 20;
 
 const PENDING_PER_PASS: usize = 256;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// An owned [`Target`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,6 +79,14 @@ pub(crate) struct Moment(u64);
 pub(crate) struct Backlog {
     state: Mutex<State>,
     emptied: Condvar,
+    retry: OnceLock<Box<dyn Fn() -> Pass + Send + Sync>>,
+}
+
+/// How one pass of the retry thread went.
+pub(crate) enum Pass {
+    NothingToDo,
+    Done,
+    Failed,
 }
 
 #[derive(Default)]
@@ -172,11 +183,31 @@ impl Backlog {
             .is_some_and(|(pending, _)| *pending != Pending::Publication)
     }
 
-    /// Calls `start` if invalidations are pending and no thread of this process is retrying them.
-    pub(crate) fn ensure_retry_thread(&self, start: impl FnOnce() -> bool) {
+    /// Says what the retry thread does. It must not keep the cache alive.
+    pub(crate) fn retry_with(&self, retry: impl Fn() -> Pass + Send + Sync + 'static) {
+        self.retry.get_or_init(|| Box::new(retry));
+    }
+
+    /// Starts the retry thread, if invalidations are pending and this process has none. It runs
+    /// only while there are some.
+    pub(crate) fn ensure_retry_thread(self: &Arc<Self>) {
         let mut state = lock(&self.state);
         if !state.queue.is_empty() && !state.retry_thread.is_some_and(Origin::is_here) {
-            state.retry_thread = start().then(Origin::here);
+            let backlog = self.clone();
+            let started = spawn("replay", move || backlog.keep_retrying());
+            let started = started.inspect_err(|error| log::warn!("{error}"));
+            state.retry_thread = started.ok().map(|()| Origin::here());
+        }
+    }
+
+    fn keep_retrying(&self) {
+        loop {
+            // The user's store may panic, and no other thread would take this one's place.
+            match catch_unwind(AssertUnwindSafe(self.retry.wait())).unwrap_or(Pass::Failed) {
+                Pass::NothingToDo => return,
+                Pass::Done => {}
+                Pass::Failed => std::thread::sleep(RETRY_INTERVAL),
+            }
         }
     }
 

@@ -22,6 +22,7 @@ const TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 /// A claim whose leases keep ending under it counts as contended after this many tries.
 const MAX_CLAIMS: usize = 8;
 
+#[derive(Clone)]
 pub(crate) struct CustomStore {
     store: Arc<dyn Store>,
     locks: LoadLocks,
@@ -141,8 +142,8 @@ impl Backend for CustomStore {
         self.revoke_and(Address::Entry(key), |_| Ok(()))
     }
 
-    fn claim<'a>(&'a self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases + 'a>> {
-        // The lock is named after the token, so that a write ends the loader's turn.
+    fn claim(&self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases>> {
+        // The lock is named after the token, so that a write lets the next loader in.
         let lock_name = |(key, token): &(String, Vec<u8>)| {
             format!("{}:{}", self.lease(key), token.escape_ascii())
         };
@@ -163,17 +164,17 @@ impl Backend for CustomStore {
             }
             break (tokens, taken);
         };
-        Ok(Box::new(CustomLeases { custom: self, tokens, taken }))
+        Ok(Box::new(CustomLeases { custom: self.clone(), tokens, taken }))
     }
 }
 
-struct CustomLeases<'a> {
-    custom: &'a CustomStore,
+struct CustomLeases {
+    custom: CustomStore,
     tokens: Vec<(String, Vec<u8>)>,
     taken: Taken,
 }
 
-impl Leases for CustomLeases<'_> {
+impl Leases for CustomLeases {
     fn is_contended(&self) -> bool {
         self.taken.busy.is_some()
     }
@@ -200,7 +201,7 @@ impl Leases for CustomLeases<'_> {
     }
 }
 
-impl Drop for CustomLeases<'_> {
+impl Drop for CustomLeases {
     fn drop(&mut self) {
         // Another caller's load depends on a token that we only share.
         if !self.is_contended() {

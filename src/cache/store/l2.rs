@@ -46,18 +46,18 @@ impl Backend for L2 {
         self.breaker.call(|| self.backend.revoke(key))
     }
 
-    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
+    fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
         let leases = self.breaker.call(|| self.backend.claim(keys, if_held))?;
-        Ok(Box::new(L2Leases { leases: Some(leases), breaker: &self.breaker }))
+        Ok(Box::new(L2Leases { leases: Some(leases), breaker: self.breaker.clone() }))
     }
 }
 
-struct L2Leases<'a> {
-    leases: Option<Box<dyn Leases + 'a>>,
-    breaker: &'a Breaker,
+struct L2Leases {
+    leases: Option<Box<dyn Leases>>,
+    breaker: Arc<Breaker>,
 }
 
-impl Leases for L2Leases<'_> {
+impl Leases for L2Leases {
     fn is_contended(&self) -> bool {
         self.leases.as_ref().is_some_and(|leases| leases.is_contended())
     }
@@ -74,7 +74,7 @@ impl Leases for L2Leases<'_> {
     }
 }
 
-impl Drop for L2Leases<'_> {
+impl Drop for L2Leases {
     fn drop(&mut self) {
         if let Some(leases) = self.leases.as_mut().filter(|_| self.breaker.is_open()) {
             leases.abandon();

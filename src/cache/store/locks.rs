@@ -16,6 +16,7 @@ const MAX_LOCKS_PER_BATCH: usize = 128;
 const WAIT_SLICE: Duration = Duration::from_millis(100);
 
 /// A locker whose failures are counted, and cost only duplicate work.
+#[derive(Clone)]
 pub(crate) struct LoadLocks {
     pub(crate) locker: Arc<dyn Locker>,
     pub(crate) observer: Arc<Observer>,

@@ -107,20 +107,21 @@ impl Markers<'_> {
         Ok(self.ensure(Address::Epoch, self.0.read_one(Address::Epoch), None)?.generation)
     }
 
-    pub(crate) fn begin_load(&self) -> Result<MarkerSnapshot> {
-        let [epoch, log] = self.read_epoch_and_log()?;
+    /// Completes a read of the epoch and the log, by creating what was missing.
+    pub(crate) fn snapshot(&self, epoch: Found, log: Found) -> Result<MarkerSnapshot> {
         let epoch = self.ensure(Address::Epoch, epoch, None)?.generation;
         Ok(MarkerSnapshot { epoch, log: self.ensure(Address::Removals, log, None)? })
     }
 
-    /// Says for each life whether its load escaped every removal and `clear` since `beginning`.
+    /// Says for each entry whether its load escaped every removal and `clear` since `markers_before`.
     /// Call [`attach`](Self::attach) first.
     pub(crate) fn escaped(
         &self,
         markers_before: &MarkerSnapshot,
         entries: &[&mut Freshness],
     ) -> Result<Vec<bool>> {
-        let [epoch, log] = self.read_epoch_and_log()?;
+        let mut found = self.0.read(&[Address::Epoch, Address::Removals])?.into_iter();
+        let [epoch, log] = [(); 2].map(|()| found.next().unwrap_or(Ok(None)));
         let (is_same_epoch, log) =
             (generation(&epoch)? == Some(markers_before.epoch), Marker::read(&log)?);
         let is_removed =
@@ -129,11 +130,6 @@ impl Markers<'_> {
             .iter()
             .map(|freshness| is_same_epoch && !tag_names(freshness).any(is_removed))
             .collect())
-    }
-
-    fn read_epoch_and_log(&self) -> Result<[Found; 2]> {
-        let mut found = self.0.read(&[Address::Epoch, Address::Removals])?.into_iter();
-        Ok([(); 2].map(|()| found.next().unwrap_or(Ok(None))))
     }
 
     /// Gives each tag its present generation, and makes its marker outlive the entry.
@@ -155,12 +151,12 @@ impl Markers<'_> {
         Ok(())
     }
 
-    /// Makes the markers that `life` still depends on outlive it.
+    /// Makes the markers that `freshness` still depends on outlive it.
     pub(crate) fn prolong(&self, freshness: &Freshness, now: Timestamp) -> Result<()> {
         self.attach(&mut [&mut freshness.clone()], now)
     }
 
-    /// Says for each life whether none of its tags was removed.
+    /// Says for each entry whether none of its tags was removed.
     pub(crate) fn verify(&self, entries: &[&Freshness]) -> Result<Vec<bool>> {
         let mut generations = HashMap::new();
         for (tag, found) in self.read_tags(entries.iter().copied())? {

@@ -3,10 +3,11 @@
 //! It keeps nothing. With memory as the only level, a key's watch already tells a late load from a
 //! timely one.
 //!
-//! A write must still end the loader's turn. With a shared table, the lock is named after the
+//! A write must still let the next loader in. With a shared table, the lock is named after the
 //! key's version. Without one, the holder's process releases the lock when it hears of the write.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::locks::{LoadLocks, Taken};
 use crate::base::process::random;
@@ -16,15 +17,16 @@ use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
 use crate::parts::versions::Version;
 use crate::{Expiry, LockGuard, Result};
 
+#[derive(Clone)]
 pub(crate) struct NoStore {
     cache: String,
     locks: Option<LoadLocks>,
     shared_version: Option<VersionOf>,
     /// The guard of each key that is being loaded, and the claim that it belongs to.
-    held: Mutex<HashMap<String, (u64, LockGuard)>>,
+    held: Arc<Mutex<HashMap<String, (u64, LockGuard)>>>,
 }
 
-pub(crate) type VersionOf = Box<dyn Fn(&str) -> Version + Send + Sync>;
+pub(crate) type VersionOf = Arc<dyn Fn(&str) -> Version + Send + Sync>;
 
 impl NoStore {
     pub(crate) fn new(
@@ -32,7 +34,7 @@ impl NoStore {
         locks: Option<LoadLocks>,
         shared_version: Option<VersionOf>,
     ) -> Self {
-        Self { cache: cache.to_owned(), locks, shared_version, held: Mutex::default() }
+        Self { cache: cache.to_owned(), locks, shared_version, held: Arc::default() }
     }
 }
 
@@ -59,9 +61,13 @@ impl Backend for NoStore {
         Ok(())
     }
 
-    fn claim<'a>(&'a self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases + 'a>> {
-        let mut claim =
-            Locks { no_store: self, taken: Taken::default(), id: random(), keys: Vec::new() };
+    fn claim(&self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases>> {
+        let mut claim = Locks {
+            no_store: self.clone(),
+            taken: Taken::default(),
+            id: random(),
+            keys: Vec::new(),
+        };
         let Some(locks) = &self.locks else { return Ok(Box::new(claim)) };
         let name = |key: &&str| {
             let version = self.shared_version.as_ref().map(|version| version(key).to_string());
@@ -79,19 +85,19 @@ impl Backend for NoStore {
     }
 }
 
-struct Locks<'a> {
-    no_store: &'a NoStore,
+struct Locks {
+    no_store: NoStore,
     taken: Taken,
     id: u64,
     /// The keys whose guards were put in [`NoStore::held`].
     keys: Vec<String>,
 }
 
-impl Drop for Locks<'_> {
+impl Drop for Locks {
     fn drop(&mut self) {
         for key in &self.keys {
             let mut held = lock(&self.no_store.held);
-            // A write may have ended this turn already, and another begun.
+            // A write may have released this lock already, and another load begun.
             if held.get(key).is_some_and(|(id, _)| *id == self.id) {
                 let _guard = held.remove(key);
                 drop(held);
@@ -100,7 +106,7 @@ impl Drop for Locks<'_> {
     }
 }
 
-impl Leases for Locks<'_> {
+impl Leases for Locks {
     fn is_contended(&self) -> bool {
         self.taken.busy.is_some()
     }

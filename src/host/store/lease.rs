@@ -49,8 +49,8 @@ pub(super) fn holder_of(shard: &Shard<'_>, name: &str) -> Result<Option<(File, F
     shard.folder.remove(name).map(|()| None)
 }
 
-pub(super) struct FileLeases<'a> {
-    namespace: &'a Namespace,
+pub(super) struct FileLeases {
+    namespace: Namespace,
     shards: Arc<Shards>,
     /// Each key's lease, until it is committed.
     leases: Vec<Option<(EntryName, FileId)>>,
@@ -61,15 +61,15 @@ pub(super) struct FileLeases<'a> {
     origin: Origin,
 }
 
-impl<'a> FileLeases<'a> {
+impl FileLeases {
     pub(super) fn claim(
-        namespace: &'a Namespace,
+        namespace: &Namespace,
         shards: &Arc<Shards>,
         names: &[EntryName],
         if_held: IfHeld,
     ) -> Result<Self> {
         let mut claim = Self {
-            namespace,
+            namespace: namespace.clone(),
             shards: shards.clone(),
             leases: Vec::with_capacity(names.len()),
             held: Vec::new(),
@@ -167,7 +167,7 @@ impl<'a> FileLeases<'a> {
     }
 }
 
-impl Leases for FileLeases<'_> {
+impl Leases for FileLeases {
     fn is_contended(&self) -> bool {
         !self.shared.is_empty()
     }
@@ -208,7 +208,7 @@ impl Leases for FileLeases<'_> {
     }
 }
 
-impl Drop for FileLeases<'_> {
+impl Drop for FileLeases {
     fn drop(&mut self) {
         self.release();
     }

@@ -372,7 +372,7 @@ impl Backend for Namespace {
         self.revoke_and(&self.entry_name(Address::Entry(key))?, |_| Ok(()))
     }
 
-    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
+    fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
         let names: Vec<_> =
             keys.iter().map(|key| self.entry_name(Address::Entry(key))).collect::<Result<_>>()?;
         self.store.place.run(|shards| {

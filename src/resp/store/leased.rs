@@ -97,14 +97,14 @@ impl Backend for Leased {
         commands[0].expect_flag(self.keyspace.executor.run_all(&commands)?.remove(0)).map(drop)
     }
 
-    fn claim<'a>(&'a self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases + 'a>> {
+    fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
         let lease = |key: &&str| {
             let name = self.keyspace.name(Address::Entry(key))?;
             Ok(Lease { keys: self.keyspace.lease_keys(key, &name), name, state: State::Ended })
         };
         let leases = keys.iter().map(lease).collect::<Result<_>>()?;
         let mut claim = ServerLeases {
-            keyspace: &self.keyspace,
+            keyspace: self.keyspace.clone(),
             token: new_token(),
             leases,
             renewed: None,
@@ -149,15 +149,15 @@ enum State {
     Ended,
 }
 
-struct ServerLeases<'a> {
-    keyspace: &'a Keyspace,
+struct ServerLeases {
+    keyspace: Keyspace,
     token: Vec<u8>,
     leases: Vec<Lease>,
     renewed: Option<Arc<Renewed>>,
     origin: Origin,
 }
 
-impl ServerLeases<'_> {
+impl ServerLeases {
     fn token_of<'t>(&'t self, lease: &'t Lease) -> &'t [u8] {
         match &lease.state {
             State::Shared(holder) => &holder.token,
@@ -215,7 +215,7 @@ impl ServerLeases<'_> {
     }
 }
 
-impl Leases for ServerLeases<'_> {
+impl Leases for ServerLeases {
     fn is_contended(&self) -> bool {
         self.leases.iter().any(|lease| matches!(lease.state, State::Shared(_)))
     }
@@ -279,7 +279,7 @@ impl Leases for ServerLeases<'_> {
     }
 }
 
-impl Drop for ServerLeases<'_> {
+impl Drop for ServerLeases {
     fn drop(&mut self) {
         self.release();
     }
