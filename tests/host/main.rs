@@ -1,4 +1,4 @@
-//! The directory, the file locker and the file store, across real processes and users.
+//! The directory, the file locker, backplane and store, across real processes and users.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -9,6 +9,7 @@ mod directory;
 mod file_store;
 mod file_store_size;
 mod locker;
+mod mailbox;
 mod own_store;
 #[cfg(unix)]
 mod permissions;

@@ -1,8 +1,0 @@
-//! The public API as an outside program writes it. A compile error here is a breaking change.
-
-#[path = "../support/mod.rs"]
-mod support;
-
-mod bounds;
-mod core_api;
-mod loader_errors;

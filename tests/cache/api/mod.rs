@@ -1,0 +1,5 @@
+//! The public API as an outside program writes it. A compile error here is a breaking change.
+
+mod bounds;
+mod core_api;
+mod loader_errors;

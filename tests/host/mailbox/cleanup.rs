@@ -1,0 +1,101 @@
+//! Files do not pile up.
+
+use std::time::SystemTime;
+
+use super::*;
+use crate::support::{Sandbox, eventually, millis, seconds};
+
+fn leave_old_file(path: PathBuf) -> PathBuf {
+    std::fs::write(&path, encoded("old")).unwrap();
+    backdate(&path);
+    path
+}
+
+fn backdate(path: &Path) {
+    let file = std::fs::File::options().write(true).open(path).unwrap();
+    file.set_modified(SystemTime::now() - seconds(3600)).unwrap();
+}
+
+#[test]
+fn an_idle_publisher_deletes_its_messages_after_the_ttl() {
+    let sandbox = Sandbox::new();
+    let publisher = open_with_ttl(&sandbox.root, millis(200));
+    for _round in 0..2 {
+        let start = std::time::Instant::now();
+        (0..10).for_each(|key| send(&publisher, key));
+        eventually("they are deleted", || message_files(&sandbox.root).is_empty());
+        assert!(start.elapsed() >= millis(200));
+    }
+}
+
+#[test]
+fn a_first_publish_sweeps_what_a_killed_publisher_left() {
+    let sandbox = Sandbox::new();
+    let child = Child::spawn(&[&sandbox.root], |parent| {
+        let publisher = open(parent.argument(0));
+        (0..10).for_each(|key| send(&publisher, key));
+        parent.say("published");
+        parent.hear();
+    });
+    child.expect("published");
+    child.kill();
+    let left = message_files(&sandbox.root);
+    let (old, fresh) = left.split_at(7);
+    old.iter().for_each(|path| backdate(path));
+    let staging = folder(&sandbox.root).join("staging");
+    let abandoned = leave_old_file(staging.join(".tmp-abandoned"));
+    std::fs::write(staging.join(".tmp-in-use"), "").unwrap();
+
+    let publisher = open(&sandbox.root);
+    assert_eq!(message_files(&sandbox.root).len(), 10, "opening sweeps nothing");
+    send(&publisher, "first");
+    assert!(!old.iter().any(|path| path.exists()) && !abandoned.exists());
+    assert!(fresh.iter().all(|path| path.exists()) && staging.join(".tmp-in-use").exists());
+}
+
+#[test]
+fn short_lived_publishers_alone_clear_a_backlog_in_small_steps() {
+    let sandbox = Sandbox::new();
+    drop(open(&sandbox.root));
+    let orphans: Vec<_> =
+        (0..300).map(|n| leave_old_file(folder(&sandbox.root).join(format!("{n}.msg")))).collect();
+    let left = || orphans.iter().filter(|path| path.exists()).count();
+    send(&open(&sandbox.root), "first");
+    assert!((200..300).contains(&left()), "{} are left", left());
+    (0..20).for_each(|key| send(&open(&sandbox.root), key));
+    assert_eq!(left(), 0);
+}
+
+#[test]
+fn a_janitor_sweeps_orphans() {
+    let sandbox = Sandbox::new();
+    let publisher = open_with_ttl(&sandbox.root, millis(20));
+    send(&publisher, "first");
+    let orphan = leave_old_file(folder(&sandbox.root).join("orphan.msg"));
+    eventually("the orphan is swept", || {
+        send(&publisher, "more");
+        !orphan.exists()
+    });
+}
+
+#[test]
+fn a_subscriber_sweeps_orphans() {
+    let sandbox = Sandbox::new();
+    let backplane = open_polling(&sandbox.root);
+    let orphan = leave_old_file(folder(&sandbox.root).join("orphan.msg"));
+    let _subscription = backplane.subscribe().unwrap();
+    eventually("the orphan is swept", || !orphan.exists());
+}
+
+#[test]
+fn a_handle_keeps_at_most_65536_messages() {
+    let sandbox = Sandbox::new();
+    let publisher = open_with_ttl(&sandbox.root, seconds(3600));
+    send(&publisher, "oldest");
+    let oldest = message_files(&sandbox.root).remove(0);
+    (1..65_536).for_each(|key| send(&publisher, key));
+    assert!(oldest.exists());
+    send(&publisher, "one too many");
+    assert!(!oldest.exists());
+    assert_eq!(message_files(&sandbox.root).len(), 65_536);
+}

@@ -1,0 +1,110 @@
+//! Slots that move between a cluster's nodes.
+
+use hostcache::{Expiry, Locker, Reply, RespLocker, Store};
+
+use super::fleet::{Fleet, busy_keys};
+use super::*;
+use crate::support::cluster::{Cluster, Migration, reports};
+use crate::support::server::patient_client;
+use crate::support::{PATIENCE, eventually, millis};
+
+fn migrate<'a>(cluster: &'a Cluster, instance: &str, key: &str) -> Migration<'a> {
+    let slot = cluster.slot_of(instance, key);
+    let from = Cluster::first_owner(slot);
+    cluster.begin_migration(slot, from, (from + 1) % 3)
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn no_call_fails_while_slots_move_under_load() {
+    let cluster = Cluster::start();
+    let mut fleet = Fleet::start(&cluster.nodes[0].url());
+    let has_sent = |code: &str| cluster.nodes.iter().any(|node| reports(node, code));
+    let failures = fleet.during(|| {
+        for keys in busy_keys().chunks(4) {
+            let both = keys.iter().flat_map(|key| [(NAME, key), ("plain", key)]);
+            let moves: Vec<_> = both.map(|(name, key)| migrate(&cluster, name, key)).collect();
+            for node in &cluster.nodes {
+                node.call(&["CONFIG", "RESETSTAT"]);
+            }
+            moves.iter().for_each(|it| _ = it.move_keys(":ruvio:"));
+            eventually("calls meet the moving slots", || {
+                has_sent("errorstat_ASK") && has_sent("errorstat_TRYAGAIN")
+            });
+            moves.into_iter().for_each(Migration::finish);
+        }
+    });
+    assert!(failures.is_empty(), "{failures:#?}");
+    fleet.expect_convergence();
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_removal_during_a_migration_defeats_a_late_load() {
+    let cluster = Cluster::start();
+    let client = patient_client(&cluster.url());
+    let (cache, remover) = (open(&client, NAME), open(&patient_client(&cluster.url()), NAME));
+    let plain = store(&client, "plain");
+    for (moved, count) in [("nothing", 0), (":lease:", 1)] {
+        for ends_before_the_load in [false, true] {
+            let key = format!("{count}-{ends_before_the_load}");
+            let overtake = |instance, remove: &dyn Fn()| {
+                let migration = migrate(&cluster, instance, &key);
+                assert_eq!(migration.move_keys(moved), count);
+                remove();
+                if ends_before_the_load {
+                    migration.finish();
+                    return None;
+                }
+                Some(migration)
+            };
+            let mut unfinished = Vec::new();
+            let loaded = cache.get_or_load(&key, || {
+                unfinished.extend(overtake(NAME, &|| remover.remove(&key).unwrap()));
+                ok("late".into())
+            });
+            let created = plain.get_or_create(&key, Expiry::never(), || {
+                unfinished.extend(overtake("plain", &|| plain.remove(&key).unwrap()));
+                ok(b"late".into())
+            });
+            assert_eq!(loaded.unwrap().into_bytes(), created.unwrap());
+            unfinished.into_iter().for_each(Migration::finish);
+            assert_eq!(plain.get(&key).unwrap(), None);
+            assert_eq!(open(&client, NAME).get(&key).unwrap(), None);
+            eventually("the loader forgets its value", || cache.get(&key).unwrap().is_none());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_creation_that_ends_during_a_migration_leaves_no_lease() {
+    let cluster = Cluster::start();
+    let store = store(&patient_client(&cluster.url()), NAME);
+    for (key, outcome) in [("made", Ok(vec![1])), ("failed", Err("no value"))] {
+        let mut migration = None;
+        let created = store.get_or_create(key, Expiry::never(), || {
+            migration = Some(migrate(&cluster, NAME, key));
+            outcome.clone()
+        });
+        assert_eq!(created.ok(), outcome.ok());
+        migration.unwrap().finish();
+        for node in &cluster.nodes {
+            assert_eq!(node.call(&["KEYS", "*:lease:*"]), Reply::Array(Vec::new()), "{key}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_lock_excludes_and_is_released_while_its_slot_moves() {
+    let cluster = Cluster::start();
+    let locker = RespLocker::new(&patient_client(&cluster.url()), "{jobs}").unwrap();
+    let guard = locker.acquire("nightly", PATIENCE).unwrap().unwrap();
+    let migration = migrate(&cluster, "{jobs}", "nightly");
+    assert!(locker.acquire("nightly", millis(5)).unwrap().is_none());
+    assert_eq!(migration.move_keys(":lock:"), 1);
+    assert!(locker.acquire("nightly", millis(5)).unwrap().is_none());
+    drop(guard);
+    assert!(locker.acquire("nightly", millis(0)).unwrap().is_some());
+}
