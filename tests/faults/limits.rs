@@ -71,7 +71,7 @@ fn a_key_or_message_past_the_limit_is_refused_without_being_copied() {
 }
 
 #[test]
-fn a_value_past_the_limit_is_refused_and_the_old_one_stays() {
+fn a_value_past_the_limit_is_refused_and_the_old_one_goes() {
     apart(&Stage::new(Kind::Directory), |parent| {
         // Room for the value and its encoding, and not for a third copy.
         cap_memory(160 * MIB);
@@ -84,7 +84,7 @@ fn a_value_past_the_limit_is_refused_and_the_old_one_stays() {
         let (cache, limit) = (cache.build().unwrap(), 64 * MIB - 64 * KIB);
         cache.set("key", vec![1]).unwrap();
         assert_refused(cache.set("key", vec![0; limit + 1]), limit);
-        assert_eq!(cache.get("key").unwrap(), Some(vec![1]));
+        assert_eq!(cache.get("key").unwrap(), None);
     });
 }
 

@@ -69,6 +69,23 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         }
     }
 
+    /// The fresh value of `key`, if this process has it in memory.
+    ///
+    /// It never waits for a loader or reads the store, so async code can call it directly. `None`
+    /// says only that another call must decide, and is not counted as a miss.
+    ///
+    /// ```
+    /// let cache = hostcache::Cache::builder("prices").build()?;
+    /// assert_eq!(cache.peek("tea"), None);
+    /// cache.set("tea", 3)?;
+    /// assert_eq!(cache.peek("tea"), Some(3));
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    #[inline]
+    pub fn peek(&self, key: &str) -> Option<V> {
+        self.engine.hit(key, |_, _| true)
+    }
+
     /// The value of `key` even if it has expired, for as long as it may serve as a fallback.
     ///
     /// # Errors

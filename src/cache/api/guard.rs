@@ -73,23 +73,6 @@ impl<V> fmt::Debug for LoadGuard<V> {
 }
 
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
-    /// The fresh value of `key`, if this process has it in memory.
-    ///
-    /// It never waits for a loader or reads the store, so async code can call it directly. `None`
-    /// says only that another call must decide, and is not counted as a miss.
-    ///
-    /// ```
-    /// let cache = hostcache::Cache::builder("prices").build()?;
-    /// assert_eq!(cache.peek("tea"), None);
-    /// cache.set("tea", 3)?;
-    /// assert_eq!(cache.peek("tea"), Some(3));
-    /// # Ok::<(), hostcache::Error>(())
-    /// ```
-    #[inline]
-    pub fn peek(&self, key: &str) -> Option<V> {
-        self.engine.hit(key, |_, _| true)
-    }
-
     /// The value of `key`, or the right to load it. This is [`get_or_load`](Self::get_or_load)
     /// without the closure, and it waits for another caller's load in the same way.
     ///

@@ -58,8 +58,8 @@ struct Draft<'a, V> {
 }
 
 impl<V> Draft<'_, V> {
-    /// Whether a tag that it shares with the previous value has a new generation. The log misses a
-    /// removal that was between its two steps as the load began.
+    /// Whether a tag that it shares with the previous value has a new generation. The removal log misses
+    /// a removal that was between its two steps as the load began.
     fn has_lost_a_tag(&self, now: Timestamp) -> bool {
         let previous = self.entry.previous.as_ref().map(|previous| &previous.freshness);
         // Later, the marker may simply have expired.
@@ -72,7 +72,11 @@ impl<V> Draft<'_, V> {
 }
 
 impl<V: Value> Commit<V> {
-    pub(crate) fn values(mut self, entries: &mut [Entry<V>], values: &[Option<V>]) -> Result<()> {
+    pub(crate) fn store_values(
+        mut self,
+        entries: &mut [Entry<V>],
+        values: &[Option<V>],
+    ) -> Result<()> {
         let (leases, now) = (self.claim.leases.take(), self.engine.now());
         let mut drafts = Vec::with_capacity(values.len());
         for ((entry, destination), value) in entries.iter_mut().zip(&self.destinations).zip(values)
@@ -122,7 +126,7 @@ impl<V: Value> Commit<V> {
     }
 
     /// Tells other callers to pause, where the options ask for that.
-    pub(crate) fn failure(mut self, entries: &[Entry<V>]) {
+    pub(crate) fn store_failure(mut self, entries: &[Entry<V>]) {
         // A commit would end the lease of the holder, whose load may still succeed.
         if self.claim.permits.is_empty() {
             return;
@@ -182,29 +186,28 @@ impl<V: Value> Commit<V> {
                     Some(Put { value: record.encode(entry.key()), expiry, replaces });
             }
         }
-        let mut is_refused = vec![false; self.claimed];
+        // For each lease, whether the store took the record, if it was asked and answered.
+        let mut verdicts = vec![None; self.claimed];
         if let Some(leases) = leases.filter(|_| puts.iter().any(Option::is_some)) {
-            for ((is_refused, put), stored) in
-                is_refused.iter_mut().zip(&puts).zip(leases.commit(&puts))
+            for ((verdict, put), stored) in verdicts.iter_mut().zip(&puts).zip(leases.commit(&puts))
             {
-                *is_refused =
-                    put.is_some() && self.engine.observer().tolerate(stored) == Some(false);
+                *verdict = put.as_ref().and_then(|_| self.engine.observer().tolerate(stored));
             }
         }
         let discarded = |draft: Draft<'d, V>| {
-            let key = draft.entry.key();
-            (is_refused[draft.destination.lease] || !self.keep_in_memory(draft)).then_some(key)
+            let (key, verdict) = (draft.entry.key(), verdicts[draft.destination.lease]);
+            let is_in_memory = verdict != Some(false) && self.keep_in_memory(draft);
+            (!is_in_memory && verdict != Some(true)).then_some(key)
         };
         drafts.into_iter().filter_map(discarded).collect()
     }
 
-    /// Says whether memory or the store has the value now.
     fn keep_in_memory(&self, draft: Draft<'_, V>) -> bool {
         let Draft { entry, destination, value, freshness, record } = draft;
         // Dropped before the value is cloned, so that a large one exists only twice.
-        let is_in_store = record.map(drop).is_some();
+        drop(record);
         let cached = CachedValue { value: value.cloned(), freshness };
-        self.engine.l1.keep_loaded(entry.key(), &destination.snapshot, cached) || is_in_store
+        self.engine.l1.keep_loaded(entry.key(), &destination.snapshot, cached)
     }
 
     fn note_discarded(&self, key: &str) {

@@ -312,7 +312,7 @@ pub(crate) struct Load<V> {
 impl<V: Value> Load<V> {
     /// Step 6, with a value or `None` for each entry.
     pub(crate) fn succeed(mut self, values: Vec<Option<V>>) -> Result<Answers<V>> {
-        self.commit.values(&mut self.entries, &values)?;
+        self.commit.store_values(&mut self.entries, &values)?;
         for (place, value) in self.missing.into_iter().zip(values) {
             self.answers[place] = value.map(Answer::Fresh);
         }
@@ -323,7 +323,7 @@ impl<V: Value> Load<V> {
     pub(crate) fn fail(mut self) -> Option<Answers<V>> {
         let (engine, keys) = (self.commit.engine.clone(), keys_of(&self.entries));
         engine.observer().note_each(EventKind::LoadFailure, &keys);
-        self.commit.failure(&self.entries);
+        self.commit.store_failure(&self.entries);
         if self.purpose == Purpose::Refresh {
             return None;
         }

@@ -88,9 +88,15 @@ impl InFlight {
 
     /// Takes the permit to load `key`, or returns a watch to wait on. A load that began at another
     /// `version` has been outdated, and loses its permit.
-    pub(crate) fn permit(&self, key: NameHash, version: Version) -> Result<LoadPermit, KeyWatch> {
+    pub(crate) fn permit(
+        &self,
+        key: NameHash,
+        version: impl FnOnce() -> Version,
+    ) -> Result<LoadPermit, KeyWatch> {
         let watch = self.watch(key);
         let mut keys = lock(self.shard(key));
+        // Read under the lock, or a caller that stalled would outdate a newer load.
+        let version = version();
         keys.permits_given += 1;
         let number = keys.permits_given;
         let state = keys.states.entry(key).or_default();

@@ -202,7 +202,8 @@ impl<V: Clone + Send + Sync> L1<V> {
     pub(crate) fn permits(&self, keys: &[&str]) -> Result<Vec<LoadPermit>, KeyWatch> {
         // In one order everywhere, or two batches could keep turning each other away.
         let hashes: BTreeSet<_> = keys.iter().map(|key| NameHash::of(key)).collect();
-        let permit = |key| self.in_flight.permit(key, self.versions.version(Counter::of_key(key)));
+        let permit =
+            |key| self.in_flight.permit(key, || self.versions.version(Counter::of_key(key)));
         hashes.into_iter().map(permit).collect()
     }
 
