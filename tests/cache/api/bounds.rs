@@ -7,12 +7,14 @@ use hostcache::*;
 
 use crate::support::{PATIENCE, Sandbox, eventually};
 
+const fn sendable<T: Send + std::fmt::Debug + 'static>() {}
 const fn shareable<T: Send + Sync + std::fmt::Debug + 'static>() {}
 const fn cloneable<T: Clone + Send + Sync + std::fmt::Debug + 'static>() {}
 
 const fn pointers<S: Store, L: Locker, B: Backplane, E: Executor>() {}
 
 const _: () = {
+    sendable::<Lookup<String>>();
     pointers::<&dyn Store, &dyn Locker, &dyn Backplane, &dyn Executor>();
     pointers::<Box<dyn Store>, Box<dyn Locker>, Box<dyn Backplane>, Box<dyn Executor>>();
     pointers::<Arc<dyn Store>, Arc<dyn Locker>, Arc<dyn Backplane>, Arc<dyn Executor>>();

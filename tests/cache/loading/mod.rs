@@ -4,6 +4,7 @@ mod basics;
 mod control;
 mod expiry;
 mod gate;
+mod guards;
 mod overtaken;
 mod processes;
 mod refresh;

@@ -158,3 +158,15 @@ fn a_store_that_panics_during_a_retry_is_tried_again() {
     assert!(cache.wait_for_background(PATIENCE));
     assert_eq!(rig.stored("key"), "miss");
 }
+
+#[test]
+fn a_gap_empties_only_the_handle_that_saw_it() {
+    let (rig, sandbox) = (Rig::new(), crate::support::Sandbox::new());
+    let open = |backplane| rig.sound().directory(&sandbox.directory()).backplane(backplane).build();
+    let backplane = rig.flaky_backplane();
+    let (deaf, other) = (open(backplane.clone()).unwrap(), open(rig.flaky_backplane()).unwrap());
+    set(&other, "key", "v1");
+    assert_eq!(read(&deaf, "key"), "v1");
+    backplane.notifier().send(hostcache::Notification::Gap);
+    assert_eq!((deaf.peek("key"), other.peek("key")), (None, Some("v1".into())));
+}

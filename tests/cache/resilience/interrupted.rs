@@ -113,11 +113,13 @@ fn a_value_that_the_store_refuses_leaves_the_old_one_with_nobody() {
 type Hook = Box<dyn FnOnce() + Send>;
 
 /// A store that runs a hook after the call which a test names.
+/// The calls that are still to come, as a method and the end of a name.
+type Calls = Vec<(&'static str, &'static str)>;
+
 #[derive(Clone, Default)]
 struct Stepped {
     entries: MemoryStore,
-    /// The calls that are still to come, as a method and the end of a name.
-    plan: Arc<Mutex<Option<(Vec<(&'static str, &'static str)>, Hook)>>>,
+    plan: Arc<Mutex<Option<(Calls, Hook)>>>,
 }
 
 impl Stepped {
