@@ -224,12 +224,13 @@ impl Notifier {
 
     /// Delivers a message from a program that does not share this crate's stored values.
     pub(crate) fn send_foreign(&self, message: Message) {
-        let no_fork = sys::hold_off_forks();
-
-        let listener = self.listener();
-        listener.iter().for_each(|listener| listener.outdate_stored(&message));
-        self.send(Notification::Message(message));
-        drop(no_fork);
+        let listener = {
+            let _no_fork = sys::hold_off_forks();
+            let listener = self.listener();
+            listener.iter().for_each(|listener| listener.outdate_stored(&message));
+            self.send(Notification::Message(message));
+            listener
+        };
         listener.iter().for_each(|listener| listener.keep_pace());
     }
 
