@@ -1,11 +1,17 @@
 //! What the targets in `fuzz/` check. Each check takes any bytes, and panics if a property fails.
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::base::circle::{Circle, to_words};
 use crate::base::clock::Timestamp;
+use crate::base::sys::Words;
 use crate::cache::model::record::{Form, Record};
 use crate::cache::store::markers::Marker;
-use crate::host::store::format::{CHECKSUM_OFFSET, HEADER_BYTES, Header, USED_AT_OFFSET};
+use crate::host::mailbox::message_log::{self, MessageLog, Next};
+use crate::host::store::format1::entry::{CHECKSUM_OFFSET, Entry, HEADER_BYTES};
+use crate::host::store::rebuild::copy;
+use crate::host::store::shard::{Shard, Use};
+use crate::parts::change_log::{self, Change, ChangeLog, NameHash, RING_LEN};
 use crate::resp::codec::{self, Decoder};
 use crate::resp::envelope::{Envelope, NativeExpiry};
 use crate::{ErrorKind, Message, Reply};
@@ -126,37 +132,91 @@ pub fn message(bytes: &[u8]) -> Verdict {
     Verdict::Accepted
 }
 
-/// An entry's header round-trips, and its checksums notice a flipped bit.
+/// An entry of format 1 gives the value that it holds, and its checksums notice a flipped bit.
 ///
-/// The verdict is on the input with its header's checksum put right, which a fuzzer cannot do.
+/// The verdict is on the input with its checksums put right, which a fuzzer cannot do.
 pub fn file_entry(bytes: &[u8]) -> Verdict {
-    let as_given = Header::decode(bytes);
-    let Some((given, body)) = bytes.split_first_chunk::<HEADER_BYTES>() else {
+    let as_given = Entry::decode(bytes.to_vec());
+    let mut sealed = bytes.to_vec();
+    let Some((header, body)) = sealed.split_first_chunk_mut::<HEADER_BYTES>() else {
         assert_eq!(as_given.unwrap_err().kind(), ErrorKind::Damaged);
         return Verdict::Rejected;
     };
-    let mut sealed = *given;
-    let checksum = xxh3_64(&given[..CHECKSUM_OFFSET]);
-    sealed[CHECKSUM_OFFSET..][..8].copy_from_slice(&checksum.to_le_bytes());
-    assert!(as_given.is_err() || sealed == *given);
+    let number = |at: usize| u32::from_le_bytes(header[at..][..4].try_into().unwrap()) as usize;
+    let (key, rest) = body.split_at(number(4).min(body.len()));
+    let value = rest[..number(8).min(rest.len())].to_vec();
+    let end = HEADER_BYTES + key.len() + value.len();
+    header[40..48].copy_from_slice(&xxh3_64_with_seed(&value, xxh3_64(key)).to_le_bytes());
+    let checksum = xxh3_64(&header[..CHECKSUM_OFFSET]);
+    header[CHECKSUM_OFFSET..][..8].copy_from_slice(&checksum.to_le_bytes());
+    assert!(as_given.is_err() || sealed == bytes);
 
-    let Ok(header) = Header::decode(&sealed) else { return Verdict::Rejected };
-    assert_eq!(header.encode(), sealed);
-    let damaged = flip_a_bit(&sealed[..USED_AT_OFFSET as usize], bytes);
-    let damaged = [&damaged, &sealed[USED_AT_OFFSET as usize..]].concat();
-    assert_eq!(Header::decode(&damaged).unwrap_err().kind(), ErrorKind::Damaged);
-
-    let (key, value) = body.split_at(header.key_len.min(body.len()));
-    let written = Header::new(key, value, header.lifetime, header.expires_at, header.used_at);
-    let read = Header::decode(&written.encode()).unwrap();
-    assert_eq!((read, read.file_len()), (written, bytes.len()));
-    read.verify(key, value).unwrap();
-    if !body.is_empty() {
-        let damaged = flip_a_bit(body, bytes);
-        let (key, value) = damaged.split_at(key.len());
-        assert_eq!(read.verify(key, value).unwrap_err().kind(), ErrorKind::Damaged);
+    let Ok(entry) = Entry::decode(sealed.clone()) else { return Verdict::Rejected };
+    assert_eq!(entry.value, value);
+    for checked in [0..CHECKSUM_OFFSET + 8, HEADER_BYTES..end] {
+        let mut damaged = sealed.clone();
+        damaged[checked.clone()].copy_from_slice(&flip_a_bit(&sealed[checked], bytes));
+        assert_eq!(Entry::decode(damaged).unwrap_err().kind(), ErrorKind::Damaged);
     }
     Verdict::Accepted
+}
+
+/// `count` words that start with `bytes`.
+fn mapped(bytes: &[u8], count: usize) -> Words {
+    let words = Words::private(count).unwrap();
+    Circle(&words).store(0, to_words(bytes).take(count));
+    words
+}
+
+/// Whatever a shard's file holds, a read by name agrees with the scan, and a rebuilt shard has no
+/// record that the old one did not.
+pub fn shard(bytes: &[u8]) -> Verdict {
+    let count = (bytes.len() / 8).max(1);
+    let Ok(old) = Shard::open(1, mapped(bytes, count)) else { return Verdict::Rejected };
+    let records = |shard: &Shard| -> Vec<_> {
+        let slots = shard
+            .index()
+            .iter()
+            .filter_map(|word| shard.through(word, |at| shard.record(at)).ok()?);
+        slots.map(|(name, stored)| (name, stored.packed)).collect()
+    };
+    let before = records(&old);
+    for (name, _) in &before {
+        if let Ok(Some(found)) = old.read(name, Use::Counted) {
+            assert!(before.contains(&(name.clone(), found.packed)));
+        }
+    }
+    let new = Shard::format(3, mapped(&[], count), old.geometry.buckets);
+    copy(&old, &new, |_| true);
+    assert!(records(&new).iter().all(|record| before.contains(record)));
+    if before.is_empty() { Verdict::Rejected } else { Verdict::Accepted }
+}
+
+/// Whatever a change log holds, a write can be marked and appended, and then reads back.
+pub fn change_log(bytes: &[u8]) -> Verdict {
+    let words = mapped(bytes, change_log::LOG_WORDS);
+    let (log, key) = (ChangeLog(words[..].try_into().unwrap()), NameHash::of(bytes));
+    let is_whole = log.replay(log.head().saturating_sub(RING_LEN), log.head(), drop).is_some();
+    let _mark = log.mark(Change::Key(key));
+    assert!(log.writes_under_way(key, None).touch(key, std::iter::empty()));
+    let (position, mut replayed) = (log.append(Change::Key(key)), Vec::new());
+    log.replay(position, log.head(), |change| replayed.push(change)).unwrap();
+    assert_eq!(replayed, [Change::Key(key)]);
+    if is_whole { Verdict::Accepted } else { Verdict::Rejected }
+}
+
+/// Whatever a message log holds, reading it comes to an end, and a new message reads back.
+pub fn message_log(bytes: &[u8]) -> Verdict {
+    let words = mapped(bytes, message_log::LOG_WORDS);
+    let (log, mut position) = (MessageLog(words[..].try_into().unwrap()), 0);
+    while let Next::Message(_, after) = log.read(position) {
+        assert!(after > position);
+        position = after;
+    }
+    let (head, message) = (log.head(), &bytes[..bytes.len().min(100)]);
+    log.append(message);
+    assert_eq!(log.read(head), Next::Message(message.to_vec(), log.head()));
+    if position == head { Verdict::Accepted } else { Verdict::Rejected }
 }
 
 /// A record round-trips, but not under another key, cut short or with a flipped bit.
@@ -239,10 +299,13 @@ mod tests {
     #[test]
     fn every_seed_passes_its_check() {
         replay("cache_record", cache_record);
+        replay("change_log", change_log);
         replay("envelope", envelope);
         replay("file_entry", file_entry);
         replay("marker", marker);
         replay("message", message);
+        replay("message_log", message_log);
         replay("resp", resp);
+        replay("shard", shard);
     }
 }

@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 
 use crate::base::limits::check_key;
-use crate::cache::{EntryInfo, StoreName, describe};
-use crate::host::{Area, bound_caches};
-use crate::parts::backend::Browse;
-use crate::{Cache, Client, Directory, Error, ErrorKind, FileStore, RawBytes, RespStore, Result};
+use crate::cache::{EntryInfo, describe};
+use crate::host::{StoreName, bound_caches, store};
+use crate::parts::backend::{Address, Browse};
+use crate::{Cache, Client, Directory, Error, ErrorKind, RawBytes, RespStore, Result};
 
 /// Lists and reads the caches in a directory or on a server, whatever their values are.
 ///
@@ -87,7 +87,7 @@ impl Inspector {
     pub fn entry(&self, cache: &str, key: &str) -> Result<Option<EntryInfo>> {
         check_key(key)?;
         let store = self.store(cache)?;
-        store.peek(key)?.map_or(Ok(None), |record| describe(store.backend(), key, record))
+        store.peek(Address::Entry(key))?.map_or(Ok(None), |record| describe(&*store, key, record))
     }
 
     /// Calls `visit` with each entry, in no order, until it breaks. Damaged entries are logged
@@ -102,9 +102,9 @@ impl Inspector {
     ) -> Result<()> {
         let store = self.store(cache)?;
         let mut failure = Ok(());
-        store.scan(&mut |key, found| match found.and_then(|record| {
-            record.map_or(Ok(None), |record| describe(store.backend(), key, record))
-        }) {
+        store.scan(&mut |key, found| match found
+            .and_then(|record| record.map_or(Ok(None), |record| describe(&*store, key, record)))
+        {
             Ok(entry) => entry.map_or(ControlFlow::Continue(()), &mut visit),
             Err(error) if error.is_about_one_record() => {
                 log::warn!("skipping an entry: {error}");
@@ -119,7 +119,8 @@ impl Inspector {
     }
 
     /// Opens a cache that exists, to invalidate entries or to subscribe. Its values are the
-    /// encoded bytes, and its settings the defaults.
+    /// encoded bytes, and its settings the defaults. Like any other process that opens a cache
+    /// whose values release 0.1 keeps in the directory, this converts it to the present format.
     ///
     /// # Errors
     /// [`ErrorKind::NotFound`] if there is no such cache. It also fails if the cache uses a store
@@ -130,8 +131,7 @@ impl Inspector {
             builder = builder.directory(directory);
         }
         match self.home(cache)? {
-            // Its own limit is unknown, and ours must not evict its entries.
-            Home::Directory(_) => builder.max_disk_bytes(u64::MAX),
+            Home::Directory(_) => builder,
             Home::Server(client) => builder.server(client),
             Home::Nowhere => builder.memory_only(),
         }
@@ -140,10 +140,7 @@ impl Inspector {
 
     fn store(&self, cache: &str) -> Result<Box<dyn Browse>> {
         match self.home(cache)? {
-            Home::Directory(directory) => Ok(FileStore::builder(directory, cache)
-                .max_bytes(u64::MAX)
-                .build_in(Area::Caches)?
-                .into_browser()),
+            Home::Directory(directory) => store::browse(directory, cache),
             Home::Server(client) => Ok(RespStore::browse(client, cache)),
             Home::Nowhere => Err(Error::config(format!(
                 "the cache {cache:?} keeps its values only in its processes' memory"

@@ -16,6 +16,7 @@ fn main() {
             ("sizes", scale::sizes),
             ("processes", scale::processes),
             ("eviction", scale::eviction),
+            ("disk", scale::disk),
             ("waiting", waiting::waiting),
             ("batch", batch),
         ],

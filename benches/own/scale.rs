@@ -31,8 +31,6 @@ impl Filled {
         let forgetful =
             builder(&scratch.directory).memory_ttl(Duration::ZERO).capacity(100).build().unwrap();
         (0..entries).for_each(|number| cache.set(&key(number), value.clone()).unwrap());
-        // The writes outdated some copies, whose keys share a counter.
-        (0..entries).for_each(|number| drop(cache.get(&key(number)).unwrap().unwrap()));
         let mut random = seeded(1);
         let keys = (0..200_000).map(|_| key(random.random_range(0..entries))).collect();
         Self { cache, forgetful, keys, value, scratch }
@@ -116,20 +114,50 @@ pub fn worker(arguments: &[String]) {
 
 pub fn eviction() {
     println!("Writing a new 1 KiB entry with the disk limit reached");
-    for entries in [10_000, 100_000] {
+    for entries in [10_000, 100_000, 1_000_000] {
         let scratch = Scratch::new();
         let store = FileStore::builder(&scratch.directory, "bench")
-            .max_bytes(entries as u64 * 4096)
+            .max_bytes(entries as u64 * 1024)
             .build()
             .unwrap();
         let write = |number| {
             micros_each(1, |_| store.set(&key(number), &[7; 1024], Expiry::after(HOUR)).unwrap())
         };
-        let mut times: Vec<_> = (0..entries + 50_000).map(write).collect();
+        let mut times: Vec<_> = (0..entries + 200_000).map(write).collect();
         let [median, p99, most] =
             [0.5, 0.99, 1.0].map(|share| quantile(&mut times[entries..], share));
         println!(
-            "  {entries:>7} entries: median {median:.0} us, p99 {p99:.0} us, maximum {most:.0} us"
+            "  {entries:>7} entries: median {median:.1} us, p99 {p99:.1} us, maximum {most:.0} us"
         );
     }
+}
+
+pub fn disk() {
+    let (scratch, value) = (Scratch::new(), Bytes::from(vec![7; 100]));
+    let cache = builder(&scratch.directory).build().unwrap();
+    (0..1_000_000).for_each(|number| cache.set(&key(number), value.clone()).unwrap());
+    let (files, bytes) = scratch.disk_use();
+    println!("A cache of 1,000,000 entries of 100 B: {} MB in {files} files", bytes / 1_000_000);
+
+    let (scratch, value) = (Scratch::new(), Bytes::from(vec![7; 1024]));
+    let open = || builder(&scratch.directory).max_disk_bytes(8 << 20).build().unwrap();
+    let (subscription, end) =
+        (open().subscribe().unwrap(), Instant::now() + Duration::from_secs(20));
+    let write = |first: usize| {
+        let (cache, numbers) = (open(), (first..).step_by(2).take_while(|_| Instant::now() < end));
+        numbers.map(|number| cache.set(&key(number), value.clone()).unwrap()).count()
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| while subscription.receiver().recv_deadline(end).is_ok() {});
+        let (writers, mut peak) = ([0, 1].map(|first| scope.spawn(move || write(first))), (0, 0));
+        while Instant::now() < end {
+            std::thread::sleep(Duration::from_millis(50));
+            let (files, bytes) = scratch.disk_use();
+            peak = (peak.0.max(files), peak.1.max(bytes));
+        }
+        let writes: usize = writers.into_iter().map(|writer| writer.join().unwrap()).sum();
+        let (files, mebibytes) = (peak.0, peak.1 as f64 / f64::from(1 << 20));
+        println!("An 8 MiB cache with a subscriber, after {writes} writes in 20 s:");
+        println!("  at most {mebibytes:.1} MiB and {files} files");
+    });
 }

@@ -209,6 +209,21 @@ impl Scratch {
     pub fn path(&self) -> &str {
         self.temp.path().to_str().unwrap()
     }
+
+    /// The number of files, and their bytes in whole blocks.
+    pub fn disk_use(&self) -> (usize, u64) {
+        let (mut folders, mut files, mut bytes) = (vec![self.temp.path().to_owned()], 0, 0);
+        while let Some(folder) = folders.pop() {
+            for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+                match entry.metadata() {
+                    Ok(it) if it.is_dir() => folders.push(entry.path()),
+                    Ok(it) => (files, bytes) = (files + 1, bytes + it.len().next_multiple_of(4096)),
+                    Err(_) => {}
+                }
+            }
+        }
+        (files, bytes)
+    }
 }
 
 pub fn open(path: &str) -> Directory {

@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod bytes;
+pub(crate) mod circle;
 pub(crate) mod clock;
 pub(crate) mod error;
 pub(crate) mod limits;

@@ -9,7 +9,6 @@ mod stats;
 pub(crate) mod store;
 
 pub use api::builder::CacheBuilder;
-pub(crate) use api::builder::StoreName;
 pub use api::cache::Cache;
 pub use api::guard::{LoadGuard, Lookup};
 pub use api::info::EntryInfo;

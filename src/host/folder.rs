@@ -151,12 +151,6 @@ impl Staged<'_> {
         }
     }
 
-    /// Gives the file a further name in `to`, which must be free.
-    pub(crate) fn link_into(&self, to: &Folder, name: &str) -> Result<()> {
-        let staged = self.name.name.as_deref().unwrap_or_default();
-        self.name.folder.handle.link(staged, &to.handle, name).map_err(to.failed("create", name))
-    }
-
     /// Moves the file over `name` in its own folder, which readers may have open.
     pub(crate) fn replace(mut self, name: &str) -> Result<()> {
         drop(self.file);

@@ -5,7 +5,7 @@ mod directory;
 mod flock;
 mod folder;
 mod locker;
-mod mailbox;
+pub(crate) mod mailbox;
 mod names;
 mod place;
 pub(crate) mod store;
@@ -16,5 +16,6 @@ pub use locker::{FileLocker, FileLockerBuilder};
 pub use mailbox::{FileBackplane, FileBackplaneBuilder};
 pub use store::{FileStore, FileStoreBuilder};
 
-pub(crate) use cache_folder::{bound_caches, join_cache};
+pub(crate) use cache_folder::{StoreName, bound_caches, join_cache};
 pub(crate) use directory::Area;
+pub(crate) use mailbox::{CacheChannel, Medium};

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use arc_swap::{ArcSwap, Guard};
+
 use super::directory::Area;
 use super::folder::{Folder, is_at};
 use crate::base::process::lock;
@@ -24,19 +26,31 @@ pub(crate) struct Place<T> {
     directory: Directory,
     area: Area,
     name: String,
-    contents: Mutex<Arc<T>>,
+    contents: ArcSwap<T>,
+    reopening: Mutex<()>,
 }
 
 impl<T: Contents> Place<T> {
     pub(crate) fn open(directory: &Directory, area: Area, name: &str) -> Result<Self> {
-        let contents = Mutex::new(open_contents(directory, area, name)?);
-        Ok(Self { directory: directory.clone(), area, name: name.to_owned(), contents })
+        let contents = ArcSwap::new(open_contents(directory, area, name)?);
+        Ok(Self {
+            directory: directory.clone(),
+            area,
+            name: name.to_owned(),
+            contents,
+            reopening: Mutex::new(()),
+        })
     }
 
     /// The contents as last opened, which may have been wiped since.
     pub(crate) fn last_opened(&self) -> Arc<T> {
-        let _no_fork = sys::hold_off_forks();
-        lock(&self.contents).clone()
+        self.contents.load_full()
+    }
+
+    /// Like [`last_opened`](Self::last_opened), and cheaper for a short use.
+    #[inline]
+    pub(crate) fn borrow(&self) -> Guard<Arc<T>> {
+        self.contents.load()
     }
 
     /// The contents that the directory's path leads to now.
@@ -63,11 +77,11 @@ impl<T: Contents> Place<T> {
 
     fn reopen(&self) -> Result<Arc<T>> {
         let _no_fork = sys::hold_off_forks();
-        let mut contents = lock(&self.contents);
-        if !contents.is_current() {
-            *contents = open_contents(&self.directory, self.area, &self.name)?;
+        let _reopening = lock(&self.reopening);
+        if !self.borrow().is_current() {
+            self.contents.store(open_contents(&self.directory, self.area, &self.name)?);
         }
-        Ok(contents.clone())
+        Ok(self.last_opened())
     }
 }
 

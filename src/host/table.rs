@@ -6,10 +6,13 @@ use super::folder::{Folder, is_at};
 use crate::base::sys::{self, Counters, FileId, FileRole, OpenMode};
 use crate::{Error, ErrorKind, Result};
 
-const VERSION: u8 = 1;
-
-/// The seven bytes that a table starts with, before its version.
-pub(crate) type Magic = [u8; 7];
+/// A kind of table.
+pub(crate) struct Table {
+    pub(crate) name: &'static str,
+    /// The bytes that it starts with, before its version.
+    pub(crate) magic: [u8; 7],
+    pub(crate) version: u8,
+}
 
 /// Tells whether a mapped file is still the one that other processes find.
 #[derive(Debug)]
@@ -25,49 +28,85 @@ impl TableFile {
     }
 }
 
-/// Maps the table `name`. A missing or damaged one is made anew, with `first` as counter 1.
-pub(crate) fn open_table<const N: usize>(
-    folder: &Folder,
-    name: &str,
-    magic: Magic,
-    first: u64,
-) -> Result<(Counters<N>, TableFile)> {
-    match map_existing(folder, name, magic) {
-        Ok(Some(table)) => return Ok(table),
-        Ok(None) => {}
-        Err(error) if error.kind() == ErrorKind::Damaged => {
-            log::warn!("replacing a damaged table: {error}");
-            folder.remove(name)?;
+impl Table {
+    /// Maps the table. A missing or damaged one is made anew, with `first` as counter 1.
+    pub(crate) fn open<const N: usize>(
+        &self,
+        folder: &Folder,
+        first: u64,
+    ) -> Result<(Counters<N>, TableFile)> {
+        match self.map(folder) {
+            Ok(Some(table)) => return Ok(table),
+            Ok(None) => {}
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                log::warn!("replacing a damaged table: {error}");
+                folder.remove(self.name)?;
+            }
+            Err(error) => return Err(error),
         }
-        Err(error) => return Err(error),
+        folder.create(self.name, &self.contents::<N>(first), FileRole::Data)?;
+        let vanished = || folder.failed("open", self.name)(std::io::ErrorKind::NotFound.into());
+        self.map(folder)?.ok_or_else(vanished)
     }
-    // Real zeros, because touching a hole in a mapping kills the process when the disk is full.
-    let mut contents = vec![0; Counters::<N>::BYTES];
-    contents[..7].copy_from_slice(&magic);
-    contents[7] = VERSION;
-    contents[8..16].copy_from_slice(&first.to_ne_bytes());
-    folder.create(name, &contents, FileRole::Data)?;
-    let vanished = || folder.failed("open", name)(std::io::ErrorKind::NotFound.into());
-    map_existing(folder, name, magic)?.ok_or_else(vanished)
-}
 
-fn map_existing<const N: usize>(
-    folder: &Folder,
-    name: &str,
-    magic: Magic,
-) -> Result<Option<(Counters<N>, TableFile)>> {
-    let Some((file, info)) = folder.open(name, OpenMode::ReadWrite)? else { return Ok(None) };
-    let path = folder.path.join(name);
-    let mut header = [0; 8];
-    if info.len >= header.len() as u64 {
-        sys::read_at(&file, &mut header, 0).map_err(folder.failed("read", name))?;
+    /// Puts a new table in the place of the present one, with no moment between them.
+    pub(crate) fn replace<const N: usize>(&self, folder: &Folder, first: u64) -> Result<()> {
+        folder.stage(&self.contents::<N>(first), FileRole::Data)?.replace(self.name)
     }
-    if header[..7] == magic && header[7] > VERSION {
-        return Err(Error::newer_format("table", header[7]).at(path.display()));
+
+    /// Real zeros, because touching a hole in a mapping kills the process when the disk is full.
+    fn contents<const N: usize>(&self, first: u64) -> Vec<u8> {
+        let mut contents = vec![0; Counters::<N>::BYTES];
+        contents[..7].copy_from_slice(&self.magic);
+        contents[7] = self.version;
+        contents[8..16].copy_from_slice(&first.to_ne_bytes());
+        contents
     }
-    if header[..7] != magic || header[7] != VERSION || info.len != Counters::<N>::BYTES as u64 {
-        return Err(Error::new(ErrorKind::Damaged, format!("{} is damaged", path.display())));
+
+    /// The version and counter 1 of the file in `folder`, if that is a table of this kind.
+    pub(crate) fn header(&self, folder: &Folder) -> Result<Option<(u8, u64)>> {
+        match folder.open(self.name, OpenMode::Read) {
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            opened => {
+                opened?.map_or(Ok(None), |(file, info)| self.read_header(folder, &file, info.len))
+            }
+        }
     }
-    let counters = Counters::shared(&file).map_err(folder.failed("map", name))?;
-    Ok(Some((counters, TableFile { path, id: info.id })))
+
+    fn read_header(
+        &self,
+        folder: &Folder,
+        file: &std::fs::File,
+        len: u64,
+    ) -> Result<Option<(u8, u64)>> {
+        let mut header = [[0; 8]; 2];
+        if len >= size_of_val(&header) as u64 {
+            sys::read_at(file, header.as_flattened_mut(), 0)
+                .map_err(folder.failed("read", self.name))?;
+        }
+        let [[magic @ .., version], first] = header;
+        if magic == self.magic && version > self.version {
+            return Err(
+                Error::newer_format("table", version).at(folder.path.join(self.name).display())
+            );
+        }
+        Ok((magic == self.magic).then_some((version, u64::from_ne_bytes(first))))
+    }
+
+    /// Maps the table if it is there.
+    pub(crate) fn map<const N: usize>(
+        &self,
+        folder: &Folder,
+    ) -> Result<Option<(Counters<N>, TableFile)>> {
+        let Some((file, info)) = folder.open(self.name, OpenMode::ReadWrite)? else {
+            return Ok(None);
+        };
+        let path = folder.path.join(self.name);
+        let version = self.read_header(folder, &file, info.len)?.map(|(version, _)| version);
+        if version != Some(self.version) || info.len != Counters::<N>::BYTES as u64 {
+            return Err(Error::new(ErrorKind::Damaged, format!("{} is damaged", path.display())));
+        }
+        let counters = Counters::shared(&file).map_err(folder.failed("map", self.name))?;
+        Ok(Some((counters, TableFile { path, id: info.id })))
+    }
 }

@@ -13,6 +13,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::change_log::Churn;
 use crate::base::wait::Deadline;
 use crate::{Expiry, Result};
 
@@ -124,6 +125,22 @@ pub(crate) trait Backend: Send + Sync {
     fn read_one(&self, address: Address<'_>) -> Found {
         self.read(&[address])?.pop().unwrap_or(Ok(None))
     }
+
+    /// Gives back the room of the records that a `clear` has just invalidated, if that is cheap.
+    fn purge(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whenever this changes, the records that are served from memory want a [`touch`](Self::touch).
+    fn churn(&self) -> Churn {
+        Churn::default()
+    }
+
+    /// Makes a record less likely to be evicted. It never waits.
+    fn touch(&self, _: Address<'_>) {}
+
+    /// Called a few times a second while the cache is in use.
+    fn upkeep(&self) {}
 }
 
 /// The leases of one claim. Dropping this ends those that it holds, and wakes their waiters.
@@ -145,9 +162,7 @@ pub(crate) trait Leases: Send {
 
 /// A backend whose entries a tool can read, without renewing them or counting a use.
 pub(crate) trait Browse {
-    fn backend(&self) -> &dyn Backend;
-
-    fn peek(&self, key: &str) -> Found;
+    fn peek(&self, address: Address<'_>) -> Found;
 
     fn scan(&self, visit: &mut dyn FnMut(&str, Found) -> ControlFlow<()>) -> Result<()>;
 }

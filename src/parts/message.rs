@@ -211,12 +211,19 @@ impl Message {
 pub(crate) struct SourceId(PerProcess<String>);
 
 impl SourceId {
+    pub(crate) const PREFIX: &str = "hc";
+
     /// Whether some handle of this crate has this id. FusionCache's are in capitals.
     pub(crate) fn is_ours(id: &str) -> bool {
-        id.len() == 18 && id.starts_with("hc")
+        id.len() == 18 && id.starts_with(Self::PREFIX)
     }
 
     pub(crate) fn get(&self) -> std::sync::Arc<String> {
-        self.0.get_or_init(|| format!("hc{:016x}", random()))
+        self.starting_with(Self::PREFIX)
+    }
+
+    /// Only the first call in a process chooses the id.
+    pub(crate) fn starting_with(&self, prefix: &str) -> std::sync::Arc<String> {
+        self.0.get_or_init(|| format!("{prefix}{:016x}", random()))
     }
 }

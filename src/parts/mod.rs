@@ -2,8 +2,10 @@
 
 pub(crate) mod backend;
 pub(crate) mod backplane;
+pub(crate) mod change_log;
 pub(crate) mod expiry;
 pub(crate) mod locker;
 pub(crate) mod message;
 pub(crate) mod store;
+pub(crate) mod tables;
 pub(crate) mod versions;

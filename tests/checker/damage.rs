@@ -1,42 +1,41 @@
-//! Damages entry files under the running workers.
+//! Damages entries under the running workers, by the layout in `docs/formats.md`.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use memmap2::MmapRaw;
 use rand::RngExt;
 use rand::rngs::StdRng;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-const HEADER_BYTES: usize = 64;
+const HEADER_WORDS: usize = 16;
+const CHECKSUM: usize = 3;
 
-/// Changes one byte after the header, and says whether the file was an entry.
+/// Spoils the checksum of one entry, and says whether the file was a shard that had one.
 ///
-/// Half of a cache's records get file checksums that fit, so that only their own can tell. The
-/// old body is never written back, because that could undo a write.
+/// The word is swapped only if it is unchanged, so that no lease is hit, and no write is undone.
+#[allow(unsafe_code)]
 pub fn damage(path: &Path, random: &mut StdRng) -> io::Result<bool> {
-    let mut file = File::options().read(true).write(true).open(path)?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    if !bytes.starts_with(b"HCE") || bytes.len() <= HEADER_BYTES {
+    let mapping = MmapRaw::map_raw(&File::options().read(true).write(true).open(path)?)?;
+    // SAFETY: the slice lies within a page-aligned mapping, which is only accessed atomically.
+    let words: &[AtomicU64] =
+        unsafe { std::slice::from_raw_parts(mapping.as_ptr().cast(), mapping.len() / 8) };
+    let load = |word: &AtomicU64| word.load(SeqCst);
+    if words.first().map(load) != Some(u64::from_ne_bytes(*b"HCSHARD\x01")) || load(&words[2]) == 0
+    {
         return Ok(false);
     }
-    let place = random.random_range(HEADER_BYTES..bytes.len());
-    bytes[place] ^= random.random_range(1..=u8::MAX);
-    file.seek(SeekFrom::Start(place as u64))?;
-    file.write_all(&bytes[place..=place])?;
-
-    let (header, body) = bytes.split_at_mut(HEADER_BYTES);
-    let key_len = u32::from_le_bytes(header[4..8].try_into().unwrap());
-    if let Some((key, value)) = body.split_at_checked(key_len as usize)
-        && value.starts_with(b"HCR")
-        && random.random()
-    {
-        header[40..48].copy_from_slice(&xxh3_64_with_seed(value, xxh3_64(key)).to_le_bytes());
-        let checksum = xxh3_64(&header[..48]);
-        header[48..56].copy_from_slice(&checksum.to_le_bytes());
-        file.rewind()?;
-        file.write_all(header)?;
-    }
-    Ok(true)
+    let (index, log) = words[HEADER_WORDS..].split_at(8 * load(&words[1]) as usize);
+    let start = random.random_range(0..index.len());
+    Ok(index[start..].iter().chain(index).any(|slot| {
+        let seen = load(slot);
+        let Some(at) = (seen as usize & ((1 << 38) - 1)).checked_sub(1) else { return false };
+        let (word, is_entry) = (&log[(at + CHECKSUM) % log.len()], load(&log[at]) >> 46 & 7 == 0);
+        let checksum = load(word);
+        is_entry
+            && checksum != 0
+            && load(slot) == seen
+            && word.compare_exchange(checksum, random.random(), SeqCst, SeqCst).is_ok()
+    }))
 }

@@ -1,4 +1,4 @@
-//! Checks promises 1 to 4 on the history as it comes, and forgets what can no longer matter.
+//! Checks promises 1 to 4 and 8 on the history as it comes, and forgets what can no longer matter.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -17,7 +17,7 @@ const RECENT_EVENTS: usize = 4096;
 
 pub const OUTDATED_READ: &str = "promise 1: a read got a value that a finished write had outdated";
 pub const OUTDATED_PREVIOUS: &str = "promise 1: a loader saw a previous value that was removed";
-pub const DISAGREEMENT: &str = "promise 1: an interrupted set left the old and new values served";
+pub const DISAGREEMENT: &str = "promise 8: an interrupted set left the old and new values served";
 pub const LATE_LOAD: &str = "promise 2: a late load was served";
 pub const REVIVAL: &str = "promise 2: not_modified brought back a value that was removed";
 pub const TWO_LOADERS: &str = "promise 3: two loaders run at once";
@@ -92,7 +92,7 @@ struct Version {
     /// For a value from `not_modified`, when the one that it repeats was made. A removal since
     /// then outdates both, whereas an `expire` only asks for this revalidation.
     repeats: Option<Tick>,
-    /// When its `set` ended in a panic or a refusal.
+    /// When its `set` ended in a panic or a refusal, or on a directory, in a kill.
     interrupted_at: Option<Tick>,
     was_served: bool,
     /// A call that began after the interruption got an older value.
@@ -214,6 +214,12 @@ impl Judge {
         for (_, call) in dead {
             self.tally.killed_loaders += u64::from(matches!(call.loader, Loader::Running(_)));
             self.tally.killed_writes += u64::from(is_write(call.event.kind));
+            let versions = &mut self.keys[usize::from(call.event.key)].versions;
+            if let Some(set) =
+                versions.get_mut(&call.began).filter(|_| self.level == Level::Directory)
+            {
+                set.interrupted_at = Some(self.now);
+            }
             self.settle(&call, self.uncertain_until());
         }
         let until = self.uncertain_until();

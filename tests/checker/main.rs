@@ -1,4 +1,4 @@
-//! Checks promises 1 to 4 on the history of workers that make random calls, while they are killed
+//! Checks promises 1 to 4 and 8 on the history of workers that make random calls, while they are killed
 //! and stopped and their files are damaged.
 //!
 //! `HOSTCACHE_CHECK_SEED` repeats a run's calls and faults, though not the system's scheduling.
@@ -20,10 +20,10 @@ use std::time::Instant;
 use history::History;
 use judge::{Judge, Level, Tally};
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use support::server::Server;
-use support::{Child, PATIENCE, Sandbox, files_below, millis};
+use support::shards::shard_files;
+use support::{Child, PATIENCE, Sandbox, millis};
 use usage::Usage;
 
 const WORKERS: u8 = 4;
@@ -148,12 +148,13 @@ impl Run {
             }
             assert!(progress.1.elapsed() < PATIENCE, "no worker gets anywhere");
             if files.is_empty() {
-                files = files_below(&self.sandbox.root);
+                files = shard_files(&self.sandbox.root);
             }
             if self.damaged_files < done / OPERATIONS_PER_DAMAGE {
-                let path = files.choose(&mut random).unwrap();
-                // An error means that a worker has just removed the file, or has it locked.
-                self.damaged_files += u64::from(damage::damage(path, &mut random).unwrap_or(false));
+                let path = files.swap_remove(random.random_range(0..files.len()));
+                // An error means that a worker has just replaced the file.
+                self.damaged_files +=
+                    u64::from(damage::damage(&path, &mut random).unwrap_or(false));
             }
         }
     }
@@ -173,13 +174,19 @@ impl Run {
         self.kills += 1;
     }
 
-    /// Now and then for longer than a server's lease lasts, and a write waits for its lock.
+    /// Often for longer than a writer waits for a shard's lock, and now and then than a server's
+    /// lease lasts.
     #[cfg(unix)]
     fn stop_one(&mut self) {
         let worker = self.random.random_range(0..self.workers.len());
         self.stops += 1;
-        let pause =
-            if self.stops.is_multiple_of(300) { 5500 } else { self.random.random_range(1..30) };
+        let pause = if self.stops.is_multiple_of(300) {
+            5500
+        } else if self.stops.is_multiple_of(5) {
+            150
+        } else {
+            self.random.random_range(1..30)
+        };
         self.workers[worker].stop();
         let start = Instant::now();
         while start.elapsed() < millis(pause) {

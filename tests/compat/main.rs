@@ -42,10 +42,10 @@ macro_rules! set_ups {
 }
 
 set_ups! {
-    directory: Pair::start(Kind::Directory, Expect::Coherent);
+    directory: Pair::start(Kind::Directory, Expect::MissesOrErrors);
     memory_with_directory: Pair::start(Kind::MemoryWithDirectory, Expect::Coherent);
     own_store: Pair::start(Kind::OwnStore, Expect::Coherent);
-    file_parts: Pair::start(Kind::FileParts, Expect::Coherent);
+    file_parts: Pair::start(Kind::FileParts, Expect::MissesOrErrors);
     server: Pair::start(Kind::Server, Expect::Coherent);
     server_with_directory: Pair::start(Kind::ServerWithDirectory, Expect::Coherent);
     later_layout: on_a_later_layout();

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::program;
-use crate::support::Child;
 use crate::support::setups::{Kind, Setup, Stage};
+use crate::support::{Child, eventually};
 
 /// What a set-up promises to a program that was built on 0.1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,14 +82,17 @@ impl Pair {
     pub fn read(&mut self, side: Side, command: &str, expected: &str) {
         let (setup, may_fail) = (Setup::clone(&self.stage), self.may_fail(side));
         let mut last = String::new();
-        setup.expect_visible(&format!("{side:?} answers {command} with {expected:.40}"), || {
+        let what = format!("{side:?} answers {command} with {expected:.40}");
+        let is_right = || {
             let answer = self.process(side).ask(command);
             if answer != last {
                 println!("{side:?}: {command}: {answer:.200}");
             }
             last = answer;
             last == expected || may_fail && (last == "miss" || last.starts_with("error "))
-        });
+        };
+        // The old one notices that it is locked out at its next check of the directory.
+        if may_fail { eventually(&what, is_right) } else { setup.expect_visible(&what, is_right) }
     }
 
     /// Loads "key", with a loader that gives `value` if it runs.

@@ -88,7 +88,9 @@ fn with_no_descriptors_loads_work_and_writes_fail_and_are_made_good(setup: &Setu
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: Some(3), ..limit }).unwrap();
         assert!(File::open(&pair.setup.root).is_err());
-        assert_eq!(pair.suffer(), Pair::KEYS);
+        // What is mapped already needs no descriptor, but a message does.
+        let failing = if pair.setup.kind == Kind::Directory { &["set"] } else { &Pair::KEYS[..] };
+        assert_eq!(pair.suffer(), failing);
         setrlimit(Resource::Nofile, limit).unwrap();
         pair.recover();
     });
@@ -134,7 +136,8 @@ fn in_a_read_only_directory_loads_work_and_writes_fail_and_are_made_good() {
         let pair = Pair::warm(setup_of(parent));
         let root = Path::new(&pair.setup.root);
         set_modes(root, 0o500, 0o400);
-        assert_eq!(pair.suffer(), Pair::KEYS);
+        // What is mapped already stays writable.
+        assert_eq!(pair.suffer(), ["set"]);
         let error = pair.setup.builder::<String>().build().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::PermissionDenied, "{error}");
         set_modes(root, 0o700, 0o600);
@@ -234,6 +237,21 @@ mod full_disk {
             let reader = setup.open();
             let kept = (0..150).filter(|key| read(&reader, &key.to_string()) != MISS).count();
             assert!(kept >= 8, "only {kept} values were kept");
+        });
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn small_values_keep_being_stored() {
+        apart(&Stage::new(Kind::Directory), |parent| {
+            let setup = setup_of(parent);
+            mount_small_disk(&setup);
+            let (writer, reader) = (setup.open(), setup.open());
+            for key in (0..6000).map(|key| key.to_string()) {
+                let value = if key.ends_with("000") { large(&key) } else { key.repeat(250) };
+                set(&writer, &key, &value);
+                assert!(read(&reader, &key) == value, "{key}");
+            }
         });
     }
 

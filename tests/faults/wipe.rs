@@ -141,7 +141,7 @@ fn truncating_a_table_kills_its_reader_and_the_next_process_replaces_it() {
         let setup = crate::setup_of(parent);
         let cache = setup.open();
         set(&cache, "key", "value");
-        fs::write(format!("{}/caches/products/versions", setup.root), "").unwrap();
+        fs::write(format!("{}/caches/products/changes", setup.root), "").unwrap();
         read(&cache, "key");
     });
     assert_eq!(reader.wait().signal(), Some(libc::SIGBUS));

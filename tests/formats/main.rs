@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod migration;
 mod newer;
 mod record_2;
 mod released;

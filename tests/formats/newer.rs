@@ -20,9 +20,9 @@ fn assert_refused(error: &Error) {
 fn a_newer_layout_binding_or_table_is_refused_and_left_alone() {
     for (file, offset, version) in [
         ("layout", 20, b'2'),
-        ("caches/shop/binding", 18, b'2'),
-        ("caches/shop/versions", 7, 2),
-        ("caches/shop/usage", 7, 2),
+        ("caches/shop/binding", 18, b'3'),
+        ("caches/shop/changes", 7, 2),
+        ("caches/shop/usage", 7, 3),
     ] {
         let sandbox = Sandbox::new();
         let open = || {
@@ -45,27 +45,6 @@ fn a_newer_layout_binding_or_table_is_refused_and_left_alone() {
         assert_refused(&open().unwrap_err());
         assert!(contents() == before, "{file}");
     }
-}
-
-#[test]
-fn a_newer_file_entry_is_refused_and_outlasts_sweeps() {
-    let sandbox = Sandbox::new();
-    let store =
-        FileStore::builder(&sandbox.directory(), "pages").max_bytes(64 << 10).build().unwrap();
-    store.set("key", b"value", Expiry::never()).unwrap();
-    let path = files_below(&sandbox.root)
-        .into_iter()
-        .find(|file| file.file_name().unwrap().len() == 32)
-        .unwrap();
-    let mut bytes = fs::read(&path).unwrap();
-    bytes[3] = 2;
-    let checksum = xxh3_64(&bytes[..48]);
-    bytes[48..56].copy_from_slice(&checksum.to_le_bytes());
-    fs::write(&path, &bytes).unwrap();
-
-    assert_refused(&store.get("key").unwrap_err());
-    (0..100).for_each(|number| store.set(&number.to_string(), b"", Expiry::never()).unwrap());
-    assert_eq!(fs::read(&path).unwrap(), bytes);
 }
 
 /// Edits the record `name` of a cache that holds one tagged value, and loads that value's key.

@@ -15,7 +15,7 @@ use crate::support::server::Server;
 use crate::support::{MemoryStore, Sandbox, files_below, seconds};
 
 const RELEASES: [&str; 1] = ["release-0.1"];
-const CACHE: &str = "Shop: products";
+pub const CACHE: &str = "Shop: products";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Product {
@@ -27,7 +27,7 @@ fn product(name: &str) -> Product {
     Product { name: name.into(), cents: 350 }
 }
 
-fn fixture(release: &str) -> PathBuf {
+pub fn fixture(release: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(release)
 }
 
@@ -133,7 +133,7 @@ fn on_server(server: &Server, clock: &TestClock) -> (Cache<Product>, RespStore) 
     (builder(clock).server(&client).build().unwrap(), RespStore::new(&client, "pages").unwrap())
 }
 
-fn copy_tree(from: &Path, to: &Path) {
+pub fn copy_tree(from: &Path, to: &Path) {
     for file in files_below(from) {
         let copy = to.join(file.strip_prefix(from).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
@@ -141,13 +141,16 @@ fn copy_tree(from: &Path, to: &Path) {
     }
 }
 
-fn check_directory(saved: &Path) {
+pub fn check_directory(saved: &Path) {
     let (sandbox, clock) = (Sandbox::new(), clock());
     // Git keeps no modes, so the root is made by opening it, and then filled.
     drop(sandbox.directory());
     copy_tree(saved, Path::new(&sandbox.root));
     let (cache, store) = in_directory(&sandbox.directory(), &clock);
     check_store(&store);
+    // Format 1 gave every value a file.
+    let own_file = (!saved.starts_with(fixture(RELEASES[0]))).then(|| large().repeat(2));
+    assert!(store.get("own file").unwrap() == own_file);
     check_cache(&cache, &clock);
     assert_eq!(Inspector::directory(&sandbox.directory()).caches().unwrap(), [CACHE]);
 }
@@ -169,7 +172,9 @@ fn check_server(saved: &BTreeMap<String, String>) {
 
 #[test]
 fn each_releases_directory_opens_whole() {
-    RELEASES.iter().for_each(|release| check_directory(&fixture(release).join("directory")));
+    for saved in RELEASES.into_iter().chain(["directory-2"]) {
+        check_directory(&fixture(saved).join("directory"));
+    }
 }
 
 #[test]
@@ -189,6 +194,7 @@ fn a_copy_of_a_directory_written_now_opens_whole() {
     let (cache, store) = in_directory(&sandbox.directory(), &clock());
     write_cache(&cache);
     write_store(&store);
+    store.set("own file", &large().repeat(2), Expiry::never()).unwrap();
     check_directory(Path::new(&sandbox.root));
     if let Some(folder) = std::env::var_os("HOSTCACHE_NEW_FIXTURE") {
         copy_tree(Path::new(&sandbox.root), &Path::new(&folder).join("directory"));

@@ -1,13 +1,14 @@
 //! The file store: the contract, damage, and races between processes.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use hostcache::{Access, Directory, ErrorKind, Expiry, FileStore, Store, TestClock};
 
 use crate::files_below;
 use crate::support::contract::{Fixture, Time, built_in_store_contract};
+use crate::support::shards::{files_named, find_bytes, overwrite, shard_files};
 use crate::support::{Child, PATIENCE, Sandbox, millis, private_directory, scaled};
 
 fn fixture() -> Fixture {
@@ -21,12 +22,6 @@ built_in_store_contract!(fixture());
 /// A store whose callers never give up on each other.
 pub fn store(root: &str) -> FileStore {
     FileStore::builder(&private_directory(root), "pages").fill_wait(Duration::MAX).build().unwrap()
-}
-
-/// The entries, leases and temporary files in the store's shards.
-pub fn shard_files(sandbox: &Sandbox) -> Vec<PathBuf> {
-    let shards = fs::read_dir(sandbox.path("root/stores/pages")).unwrap();
-    shards.flat_map(|shard| files_below(shard.unwrap().path())).collect()
 }
 
 pub fn set(store: &FileStore, key: &str, value: impl AsRef<[u8]>) {
@@ -64,74 +59,67 @@ fn stores_share_entries_only_under_one_name() {
     assert_eq!(text(&FileStore::new(&sandbox.directory(), "Pages").unwrap(), "key"), None);
 }
 
-/// Damages an entry twice, to see `set` and then `remove` repair it.
+/// `damage` gets the file that holds `value`, and the place of the value in it.
 #[track_caller]
-fn assert_reported_and_repaired(sandbox: &Sandbox, value: &str, damage: impl Fn(&Path)) {
-    let store = store(&sandbox.root);
-    set(&store, "secret key", value);
-    let [path] = shard_files(sandbox).try_into().unwrap();
+fn assert_reported_and_repaired(sandbox: &Sandbox, value: &str, damage: impl Fn(&Path, usize)) {
     let damage_and_read = || {
-        damage(&path);
-        let error = store.get("secret key").map(drop).unwrap_err();
+        let (path, offset) = find_bytes(&sandbox.root, &value[..value.len().min(32)]).unwrap();
+        damage(&path, offset);
+        let store = store(&sandbox.root);
+        let error = store.get("key").map(drop).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Damaged, "{error}");
         let message = error.to_string();
         assert!(message.contains(path.file_name().unwrap().to_str().unwrap()), "{message}");
         assert!(!message.contains("secret"), "{message}");
+        store
     };
-    damage_and_read();
-    set(&store, "secret key", value);
-    assert!(text(&store, "secret key").unwrap() == value);
-    damage_and_read();
-    store.remove("secret key").unwrap();
-    assert_eq!(text(&store, "secret key"), None);
+    set(&store(&sandbox.root), "key", value);
+    set(&damage_and_read(), "key", value);
+    assert!(text(&store(&sandbox.root), "key").unwrap() == value);
+    store(&sandbox.root).remove("key").unwrap();
+    assert_eq!(text(&store(&sandbox.root), "key"), None);
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
-    let mut bytes = fs::read(path).unwrap();
-    change(&mut bytes);
-    fs::write(path, bytes).unwrap();
+fn flip(path: &Path, offset: usize) {
+    overwrite(path, offset, &[fs::read(path).unwrap()[offset] ^ 1]);
 }
 
 #[test]
-fn a_flipped_bit_or_a_truncation_anywhere_is_an_error() {
-    /// When the entry was last used, which only steers eviction.
-    const UNCHECKED: std::ops::Range<usize> = 56..64;
-    let sandbox = Sandbox::new();
-    for (value, stride) in [("secret".to_owned(), 1), ("secret".repeat(10_000), 9973)] {
-        set(&store(&sandbox.root), "secret key", &value);
-        let length = fs::metadata(&shard_files(&sandbox)[0]).unwrap().len() as usize;
-        for at in (0..length).step_by(stride).chain([length - 1]) {
-            assert_reported_and_repaired(&sandbox, &value, |path| edit(path, |b| b.truncate(at)));
-            if !UNCHECKED.contains(&at) {
-                assert_reported_and_repaired(&sandbox, &value, |path| edit(path, |b| b[at] ^= 1));
-            }
+fn a_flipped_bit_in_an_entry_is_an_error() {
+    // The shape, the expiry, the checksum, the key and the value. The stamp only steers eviction.
+    for at in (0..8).chain(16..35).chain(40..46) {
+        assert_reported_and_repaired(&Sandbox::new(), "secret", |path, value| {
+            flip(path, value - 40 + at)
+        });
+    }
+    for at in [0, 9973, 59_999] {
+        assert_reported_and_repaired(&Sandbox::new(), &"secret".repeat(10_000), |path, _| {
+            flip(path, at)
+        });
+    }
+}
+
+#[test]
+fn a_truncated_or_zeroed_file_is_an_error() {
+    for value in ["secret".to_owned(), "secret".repeat(10_000)] {
+        for kept in [0, 100, 2000] {
+            let truncate =
+                |path: &Path, _| fs::write(path, &fs::read(path).unwrap()[..kept]).unwrap();
+            assert_reported_and_repaired(&Sandbox::new(), &value, truncate);
         }
+        assert_reported_and_repaired(&Sandbox::new(), &value, |path, _| {
+            overwrite(path, 0, &[0; 4096])
+        });
     }
-}
-
-#[test]
-fn a_zeroed_entry_is_an_error() {
-    for from in [0, 64] {
-        let zero = |path: &Path| edit(path, |bytes| bytes[from..].fill(0));
-        assert_reported_and_repaired(&Sandbox::new(), "secret", zero);
-    }
-}
-
-#[test]
-fn another_keys_entry_is_an_error() {
-    let other = Sandbox::new();
-    set(&store(&other.root), "another key", "wrong");
-    let copy = |path: &Path| _ = fs::copy(&shard_files(&other)[0], path).unwrap();
-    assert_reported_and_repaired(&Sandbox::new(), "secret", copy);
 }
 
 #[cfg(unix)]
 #[test]
-fn a_planted_entry_is_an_error_and_redirects_nothing() {
+fn a_planted_file_is_an_error_and_redirects_nothing() {
     use std::os::unix::fs::symlink;
     let other = Sandbox::new();
-    set(&store(&other.root), "secret key", "elsewhere");
-    let target = shard_files(&other).remove(0);
+    set(&store(&other.root), "key", "elsewhere");
+    let target = shard_files(&other.root).remove(0);
     let plants: [&dyn Fn(&Path); 5] = [
         &|path| symlink(&target, path).unwrap(),
         &|path| symlink(other.path("absent"), path).unwrap(),
@@ -139,17 +127,77 @@ fn a_planted_entry_is_an_error_and_redirects_nothing() {
         &|path| crate::unix::make_fifo(path),
         &|path| crate::unix::make_huge_file(path),
     ];
-    for plant in plants {
-        assert_reported_and_repaired(&Sandbox::new(), "secret", |path| {
+    for (plant, value) in
+        plants.into_iter().flat_map(|it| [1, 10_000].map(|n| (it, "secret".repeat(n))))
+    {
+        assert_reported_and_repaired(&Sandbox::new(), &value, |path, _| {
             fs::remove_file(path).unwrap();
             plant(path);
         });
     }
-    assert_eq!(text(&store(&other.root), "secret key").unwrap(), "elsewhere");
+    assert_eq!(text(&store(&other.root), "key").unwrap(), "elsewhere");
     assert!(!other.path("absent").exists());
 }
 
-/// Values of several lengths, since small ones are overwritten in place and large ones replaced.
+#[test]
+fn damage_to_any_word_loses_at_most_one_shard_and_revives_nothing() {
+    let keys: Vec<_> = (0..200).map(|key| key.to_string()).collect();
+    let (original, sandbox) = (Sandbox::new(), Sandbox::new());
+    let written = store(&original.root);
+    for value in ["old", "new"] {
+        keys.iter().for_each(|key| set(&written, key, format!("{value} {key}")));
+    }
+    written.remove("0").unwrap();
+    let shard = find_bytes(&original.root, "new 199").unwrap().0;
+    let table = original.path("root/stores/pages/usage");
+    let table_words = (0..16).chain(64..192);
+    let words = (0..160).map(|word| (&shard, word)).chain(table_words.map(|word| (&table, word)));
+    drop(store(&sandbox.root));
+    for ((file, word), bits) in words.step_by(scaled(3, 1)).zip([1, 0xff, 0x80].into_iter().cycle())
+    {
+        let folder = sandbox.path("root/stores/pages");
+        files_below(&folder).iter().for_each(|file| fs::remove_file(file).unwrap());
+        for file in files_below(original.path("root/stores/pages")) {
+            fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
+        }
+        let (offset, damaged) = (word * 8 + word % 7, folder.join(file.file_name().unwrap()));
+        overwrite(&damaged, offset, &[fs::read(file).unwrap()[offset] ^ bits]);
+
+        let store = store(&sandbox.root);
+        let found =
+            |key: &String| store.get(key).ok().flatten().map(|it| String::from_utf8(it).unwrap());
+        let is_kept = |key: &&String| {
+            found(key).inspect(|it| assert_eq!(*it, format!("new {key}"))).is_some()
+        };
+        assert!(keys.iter().filter(is_kept).count() >= 190, "{file:?}, word {word}");
+        assert_eq!(found(&keys[0]), None);
+        // Enough writes to take the log round.
+        (0..200).for_each(|round| set(&store, "199", format!("healed {round}")));
+        assert_eq!(text(&store, "199").unwrap(), "healed 199");
+    }
+}
+
+#[test]
+fn a_lost_table_loses_no_entry() {
+    let sandbox = Sandbox::new();
+    (0..2000).for_each(|key| set(&store(&sandbox.root), &(key % 500).to_string(), key.to_string()));
+    fs::remove_file(sandbox.path("root/stores/pages/usage")).unwrap();
+    let store = store(&sandbox.root);
+    assert!(
+        (1500..2000).all(|key| text(&store, &(key % 500).to_string()) == Some(key.to_string()))
+    );
+}
+
+#[test]
+fn removing_an_entry_wipes_every_value_that_it_had() {
+    let sandbox = Sandbox::new();
+    let store = store(&sandbox.root);
+    (0..300).for_each(|round| set(&store, "key", "secret".repeat(round * round % 7000)));
+    store.remove("key").unwrap();
+    assert_eq!(find_bytes(&sandbox.root, "secret"), None);
+}
+
+/// Values of several lengths, since small ones are packed and large ones get a file.
 fn patterned(seed: u8) -> Vec<u8> {
     vec![seed; [1, 900, 3900, 3000, 50_000][usize::from(seed) % 5]]
 }
@@ -202,7 +250,7 @@ fn twenty_processes_create_a_value_once() {
     children.iter_mut().for_each(|child| child.say("go"));
     let answer = children[0].hear();
     children[1..].iter().for_each(|child| child.expect(&answer));
-    assert_eq!(shard_files(&sandbox).len(), 1);
+    assert_eq!(files_named(&sandbox.root, "lease-").len(), 0);
 }
 
 /// A child in the middle of creating "key", which it finishes with the next line that it hears.
@@ -270,24 +318,11 @@ fn an_open_store_rejoins_after_a_wipe() {
 
 #[cfg(unix)]
 #[test]
-fn a_new_entry_is_made_of_its_leases_file() {
-    use std::os::unix::fs::MetadataExt;
+fn a_reader_alone_notices_a_wipe() {
     let sandbox = Sandbox::new();
-    let store = FileStore::new(&sandbox.directory(), "pages").unwrap();
-    let in_shards = || {
-        let mut files = crate::support::files_below(&sandbox.root);
-        files.retain(|file| file.file_name().unwrap().len() >= 32);
-        assert_eq!(files.len(), 1, "{files:?}");
-        std::fs::File::open(&files[0]).unwrap()
-    };
-    // Kept open, so that its number is not used again.
-    let mut lease = None;
-    let create = || {
-        lease = Some(in_shards());
-        Ok::<_, ()>(b"value".to_vec())
-    };
-    store.get_or_create("key", Expiry::never(), create).unwrap();
-    let (lease, entry) = (lease.unwrap().metadata().unwrap(), in_shards().metadata().unwrap());
-    assert_eq!((entry.ino(), entry.nlink(), entry.mode() & 0o777), (lease.ino(), 1, 0o600));
-    assert_eq!(store.get("key").unwrap().unwrap(), b"value");
+    let reader = store(&sandbox.root);
+    set(&reader, "key", "v1");
+    assert_eq!(text(&reader, "key").unwrap(), "v1");
+    fs::remove_dir_all(&sandbox.root).unwrap();
+    crate::support::eventually("the reader rejoins", || text(&reader, "key").is_none());
 }

@@ -7,6 +7,7 @@ mod support;
 mod containers;
 mod directory;
 mod file_store;
+mod file_store_model;
 mod file_store_size;
 mod locker;
 mod mailbox;

@@ -5,8 +5,9 @@ use std::os::unix::fs::MetadataExt;
 
 use hostcache::{Expiry, FileStore, Store};
 
-use crate::file_store::{set, shard_files, text};
+use crate::file_store::{set, text};
 use crate::file_store_size::BLOCK;
+use crate::support::shards::shard_files;
 use crate::support::{Account, Child, Sandbox};
 use crate::unix::{ALICE, BOB, ROOT, TEAM, mode, open_named, set_mode};
 
@@ -48,7 +49,7 @@ fn users_read_replace_and_remove_each_others_entries() {
     for accounts in [[ALICE, BOB], [BOB, ALICE], [ROOT, ALICE], [ALICE, ROOT]] {
         let sandbox = Sandbox::new();
         let [mut first, mut second] = accounts.map(|account| member(account, &sandbox));
-        // A small value is overwritten in place, and a large one replaces the file.
+        // A small value is packed, and a large one gets a file.
         for (key, value) in [("small", "v2".to_owned()), ("large", "v2".repeat(3000))] {
             assert_eq!(first.ask(format!("set {key} v1")), "done");
             assert_eq!(second.ask(format!("get {key}")), "v1");
@@ -58,7 +59,7 @@ fn users_read_replace_and_remove_each_others_entries() {
             assert_eq!(second.ask("remove doomed"), "done");
             assert_eq!(first.ask("get doomed"), "miss");
         }
-        for file in shard_files(&sandbox) {
+        for file in crate::files_below(sandbox.path("root/stores")) {
             assert_eq!((mode(&file), mode(file.parent().unwrap())), (0o660, 0o2770));
             assert_eq!(fs::metadata(file).unwrap().gid(), TEAM);
         }
@@ -85,12 +86,17 @@ fn a_user_sweeps_the_entries_and_leases_that_others_left() {
     for account in [BOB, ROOT] {
         let sandbox = Sandbox::new();
         let [mut other, mut alice] = [account, ALICE].map(|account| member(account, &sandbox));
-        (0..LIMIT).for_each(|index| assert_eq!(other.ask(format!("set old{index} v1")), "done"));
+        let value = "v".repeat(4000);
+        (0..LIMIT)
+            .for_each(|index| assert_eq!(other.ask(format!("set old{index} {value}")), "done"));
         assert_eq!(other.ask("create unfinished"), "creating");
         other.kill();
-        (0..LIMIT).for_each(|index| assert_eq!(alice.ask(format!("set new{index} v1")), "done"));
-        let files = shard_files(&sandbox);
-        assert!((1..=LIMIT).contains(&files.len()));
+        (0..LIMIT)
+            .for_each(|index| assert_eq!(alice.ask(format!("set new{index} {value}")), "done"));
+        assert_eq!(alice.ask("create unfinished"), "creating");
+        let mut files = crate::files_below(sandbox.path("root/stores"));
+        files.retain(|file| !file.ends_with("usage") && !shard_files(&sandbox.root).contains(file));
+        assert_eq!(files.len(), LIMIT + 1, "the values and the lease");
         assert!(files.iter().all(|file| fs::metadata(file).unwrap().uid() == ALICE.uid));
     }
 }
@@ -117,8 +123,8 @@ fn a_remove_without_access_is_an_error_that_names_the_path() {
     let sandbox = Sandbox::new();
     let [mut alice, mut bob] = [ALICE, BOB].map(|account| member(account, &sandbox));
     assert_eq!(alice.ask("set key v1"), "done");
-    let shard = shard_files(&sandbox)[0].parent().unwrap().canonicalize().unwrap();
-    for closed in [0o2750, 0o2700] {
+    let shard = shard_files(&sandbox.root)[0].canonicalize().unwrap();
+    for closed in [0o640, 0o600] {
         set_mode(&shard, closed);
         let error = bob.ask("remove key");
         assert!(error.starts_with("PermissionDenied"), "{error}");

@@ -9,6 +9,7 @@ pub mod memory_store;
 pub mod process;
 pub mod server;
 pub mod setups;
+pub mod shards;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, Once};

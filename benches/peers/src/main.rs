@@ -4,6 +4,7 @@
 mod support;
 
 mod chart;
+mod embedded;
 mod end_to_end;
 mod memory;
 mod parts;
@@ -13,6 +14,7 @@ fn main() {
         &[
             ("hits", memory::hits),
             ("ratios", memory::ratios),
+            ("embedded", embedded::embedded),
             ("stores", parts::stores),
             ("locks", parts::locks),
             ("delivery", parts::delivery),

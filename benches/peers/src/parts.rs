@@ -1,4 +1,4 @@
-//! The stores, the locker, the mailbox and start-up, against a Redis server on loopback.
+//! The server store, the locker, the mailbox and start-up, against a Redis server on loopback.
 
 use std::cell::RefCell;
 use std::process::Command;
@@ -15,8 +15,7 @@ pub fn connect(url: &str) -> redis::Connection {
 
 pub fn stores() {
     const COUNT: usize = 1000;
-    let (scratch, server, keys, value) = (Scratch::new(), Server::start(), keys(COUNT), [7; 1024]);
-    let files = FileStore::new(&scratch.directory, "bench").unwrap();
+    let (server, keys, value) = (Server::start(), keys(COUNT), [7; 1024]);
     let resp = RespStore::builder(&Client::connect(&server.url).unwrap()).build().unwrap();
     let redis = RefCell::new(connect(&server.url));
     let set = |store: &dyn Store| {
@@ -34,7 +33,6 @@ pub fn stores() {
                     redis.borrow_mut().set_ex::<_, _, ()>(&keys[index], &value[..], 3600).unwrap()
                 })
             }),
-            ("FileStore", &mut || set(&files)),
             ("RespStore", &mut || set(&resp)),
         ],
     );
@@ -48,7 +46,6 @@ pub fn stores() {
                     redis.borrow_mut().get::<_, Option<Vec<u8>>>(&keys[index]).unwrap().unwrap()
                 })
             }),
-            ("FileStore", &mut || get(&files)),
             ("RespStore", &mut || get(&resp)),
         ],
     );

@@ -20,22 +20,14 @@ pub(crate) struct Counters<const N: usize> {
 impl<const N: usize> Counters<N> {
     pub(crate) const BYTES: usize = N * size_of::<u64>();
 
-    /// Zeroed counters that only this process sees.
-    pub(crate) fn private() -> io::Result<Self> {
-        Ok(Self::over(MmapOptions::new().len(Self::BYTES).map_anon()?.into()))
-    }
-
     /// The counters in `file`. Whoever can truncate the file can crash this process.
     pub(crate) fn shared(file: &File) -> io::Result<Self> {
         if file.metadata()?.len() < Self::BYTES as u64 {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the file is cut short"));
         }
-        Ok(Self::over(MmapOptions::new().len(Self::BYTES).map_raw(file)?))
-    }
-
-    fn over(mapping: MmapRaw) -> Self {
+        let mapping = MmapOptions::new().len(Self::BYTES).map_raw(file)?;
         let current = AtomicPtr::new(mapping.as_mut_ptr().cast());
-        Self { current, mappings: Mutex::new(vec![mapping]) }
+        Ok(Self { current, mappings: Mutex::new(vec![mapping]) })
     }
 
     #[inline]
@@ -51,5 +43,32 @@ impl<const N: usize> Counters<N> {
         let mut mappings = lock(&self.mappings);
         mappings.append(&mut lock(&other.mappings));
         self.current.store(other.current.into_inner(), Ordering::Release);
+    }
+}
+
+/// A whole file, or a piece of private memory, as atomic words.
+#[derive(Debug)]
+pub(crate) struct Words(MmapRaw);
+
+impl Words {
+    /// Whoever can truncate `file` can crash this process.
+    pub(crate) fn shared(file: &File) -> io::Result<Self> {
+        MmapOptions::new().map_raw(file).map(Self)
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn private(count: usize) -> io::Result<Self> {
+        Ok(Self(MmapOptions::new().len(count * size_of::<u64>()).map_anon()?.into()))
+    }
+}
+
+impl std::ops::Deref for Words {
+    type Target = [AtomicU64];
+
+    #[inline]
+    fn deref(&self) -> &[AtomicU64] {
+        let count = self.0.len() / size_of::<u64>();
+        // SAFETY: as in `Counters::get`, and the slice ends within the mapping.
+        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), count) }
     }
 }

@@ -11,7 +11,7 @@ mod windows;
 
 use std::time::{Duration, SystemTime};
 
-pub(crate) use counters::Counters;
+pub(crate) use counters::{Counters, Words};
 pub(crate) use temporary::{is_temporary, temporary_name};
 #[cfg(unix)]
 pub(crate) use unix::*;
@@ -21,9 +21,6 @@ pub(crate) use windows::*;
 /// How often a watched folder is listed anyway. On macOS, events can be late or missing.
 pub(crate) const RESCAN_INTERVAL: Duration =
     Duration::from_secs(if cfg!(target_os = "macos") { 1 } else { 5 });
-
-/// Whether others can still read and write a file that is locked.
-pub(crate) const LOCKS_ARE_ADVISORY: bool = cfg!(unix);
 
 /// Tells files apart. It stays unique only while the file is open, because ids are reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -15,7 +15,7 @@ use crate::cache::engine::load::{Available, Purpose, Request, Start};
 use crate::cache::engine::workers::{Reservation, Workers};
 use crate::cache::memory::in_flight::KeyWatch;
 use crate::cache::stats::EventKind;
-use crate::parts::versions::NameHash;
+use crate::parts::change_log::NameHash;
 use crate::{Answer, Cache, Entry, Error, ErrorKind, LoadError, Result};
 
 /// While another process refreshes a value, this one asks after it this often.

@@ -21,9 +21,8 @@ use crate::cache::store::custom::CustomStore;
 use crate::cache::store::l2::L2;
 use crate::cache::store::locks::{LoadLocks, ThreadLocker};
 use crate::cache::store::no_store::NoStore;
-use crate::host::{Area, join_cache};
+use crate::host::{Area, CacheChannel, Medium, StoreName, join_cache};
 use crate::parts::backend::{Backend, Binding, Reach};
-use crate::parts::versions::{Counter, NameHash, Versions};
 use crate::{
     Access, Backplane, Cache, Client, Codec, Directory, Error, FileBackplane, FileLocker,
     FileStore, Locker, OnWaitTimeout, Options, RespBackplane, RespStore, Result, Store, TestClock,
@@ -70,15 +69,6 @@ pub struct CacheBuilder<V> {
     breaker: Duration,
     background_threads: usize,
     clock: Option<TestClock>,
-}
-
-/// How a directory records the stores that have no name of their own. These texts are stored.
-pub(crate) struct StoreName;
-
-impl StoreName {
-    pub(crate) const DIRECTORY: &str = "the files in its directory";
-    pub(crate) const NONE: &str = "no store";
-    const CUSTOM: &str = "a custom store";
 }
 
 enum SecondLevel {
@@ -171,9 +161,8 @@ impl<V> CacheBuilder<V> {
     }
 
     /// Keeps values in each process's memory only, even with a directory. Processes still see
-    /// each other's writes as invalidations, but each loads for itself. In an owner's or
-    /// group's directory a write also costs one in 16,000 other entries, which share its counter,
-    /// and removing a tag costs other processes all their tagged entries.
+    /// each other's writes as invalidations, but each loads for itself. A process that makes no call
+    /// while the others make 15,856 writes loses all its entries.
     pub fn memory_only(mut self) -> Self {
         self.second_levels.push(SecondLevel::MemoryOnly);
         self
@@ -212,7 +201,10 @@ impl<V> CacheBuilder<V> {
         Self { memory_ttl: Some(lifetime), ..self }
     }
 
-    /// The approximate limit on the values in the directory. Default: 1 GiB.
+    /// The limit on the values in the directory. The cache's tables take up to 2.5 MiB more.
+    ///
+    /// The limit is kept with the cache, and applies to every process until one gives another.
+    /// Default: 1 GiB.
     pub fn max_disk_bytes(self, limit: u64) -> Self {
         Self { max_disk_bytes: Some(limit), ..self }
     }
@@ -330,16 +322,20 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             (None, Some(_)) => StoreName::CUSTOM,
             (None, None) => StoreName::DIRECTORY,
         };
-        let versions = match &self.directory {
-            Some(directory) => join_cache(directory, &self.name, store_name)?,
-            None => Versions::private()?,
+        let tables = match &self.directory {
+            Some(directory) => join_cache(directory, &self.name, store_name)?.map(Arc::new),
+            None => None,
+        };
+        let levels = match (self.second_levels.first(), &self.directory) {
+            (Some(SecondLevel::MemoryOnly), _) | (None, None) => Levels::MemoryOnly,
+            _ => Levels::MemoryAndStore,
         };
         let identity = self.identity(binding.as_ref());
         let (capacity, weigher) = self.weight.take().unzip();
         let capacity = capacity.or(self.capacity).unwrap_or(DEFAULT_CAPACITY);
         let limits =
             Limits { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
-        let l1 = Arc::new(L1::new(limits, versions, clock, observer));
+        let l1 = Arc::new(L1::new(limits, levels, tables, clock, observer));
         let breaker = |part, pause| {
             Arc::new(Breaker::new(part, pause, l1.clock.clone(), l1.observer.clone()))
         };
@@ -347,8 +343,8 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let is_remote = !self.second_levels.is_empty()
             && binding.as_ref().is_none_or(|binding| binding.reach == Reach::Network);
         let store_breaker = breaker("store", if is_remote { self.breaker } else { Duration::ZERO });
-        let (backend, levels) = match binding {
-            Some(binding) => (binding.backend, Levels::MemoryAndStore),
+        let backend = match binding {
+            Some(binding) => binding.backend,
             None => self.open_backend(&l1)?,
         };
         let listen = |backplane: Arc<dyn Backplane>| {
@@ -364,23 +360,19 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         };
         let publisher = match (backplane, &self.directory) {
             (Some(backplane), _) => listen(backplane)?,
+            (None, Some(directory)) if l1.tables.is_none() => {
+                listen(Arc::new(FileBackplane::new(directory, &self.name)?))?
+            }
             (None, Some(directory)) => {
-                let mailbox = Arc::new(FileBackplane::new(directory, &self.name)?);
-                if l1.versions.is_shared() {
-                    Publisher::Mailbox {
-                        backplane: mailbox.clone(),
-                        has_listeners: Box::new(move || mailbox.has_listeners()),
-                    }
-                } else {
-                    listen(mailbox)?
-                }
+                let medium =
+                    if self.second_levels.is_empty() { Medium::Log } else { Medium::Files };
+                Publisher::Mailbox(CacheChannel::new(directory, &self.name, medium)?)
             }
             (None, None) => Publisher::None,
         };
         let engine = Arc::new(Engine {
             l1,
             l2: L2 { backend, breaker: store_breaker, backlog: Arc::default() },
-            levels,
             codec: self.codec,
             publisher,
             identity,
@@ -399,7 +391,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
     }
 
     /// The second level, where it is not a store with leases of its own.
-    fn open_backend(&self, l1: &Arc<L1<V>>) -> Result<(Arc<dyn Backend>, Levels)> {
+    fn open_backend(&self, l1: &Arc<L1<V>>) -> Result<Arc<dyn Backend>> {
         let observer = &l1.observer;
         let locks = || {
             let locker = match (&self.locker, &self.directory) {
@@ -422,7 +414,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                     store.clone(),
                     locks()?.unwrap_or_else(threads_only),
                 );
-                (Arc::new(custom), Levels::MemoryAndStore)
+                Arc::new(custom)
             }
             (None, Some(directory)) => {
                 let mut files = FileStore::builder(directory, &self.name);
@@ -432,18 +424,9 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                 if let Some(clock) = &self.clock {
                     files = files.clock(clock);
                 }
-                (files.build_in(Area::Caches)?.into_backend(), Levels::MemoryAndStore)
+                files.build_in(Area::Caches)?.into_backend()
             }
-            _ => {
-                let version = l1.versions.is_shared().then(|| {
-                    let l1 = l1.clone();
-                    Arc::new(move |key: &str| {
-                        l1.versions.shared_version(Counter::of_key(NameHash::of(key)))
-                    }) as _
-                });
-                let no_store = NoStore::new(&self.name, locks()?, version);
-                (Arc::new(no_store), Levels::MemoryOnly)
-            }
+            _ => Arc::new(NoStore::new(&self.name, locks()?, l1.tables.clone())),
         })
     }
 

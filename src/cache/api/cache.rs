@@ -209,9 +209,10 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.engine.write(Write::Remove(Target::Tag(tag)))
     }
 
-    /// Removes every entry, including those being loaded. It visits none of them, so their bytes
-    /// stay in the store until they expire or are evicted. To delete a secret's bytes, use
-    /// [`remove`](Self::remove).
+    /// Removes every entry, including those being loaded.
+    ///
+    /// A directory gets its space back at once. On a server or in a store of your own, the entries'
+    /// bytes stay until they expire or are evicted, so use [`remove`](Self::remove) for a secret.
     ///
     /// # Errors
     /// Fails if the store or backplane fails.
@@ -226,9 +227,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// Fails if the cache has no directory, server or backplane, or listening could not start.
     pub fn subscribe(&self) -> Result<Subscription> {
         match &self.engine.publisher {
-            Publisher::Mailbox { backplane, .. } | Publisher::Backplane { backplane, .. } => {
-                backplane.subscribe()
-            }
+            Publisher::Mailbox(channel) => channel.subscribe(),
+            Publisher::Backplane { backplane, .. } => backplane.subscribe(),
             Publisher::None => {
                 Err(Error::config("subscribe needs a directory, a server or a backplane"))
             }

@@ -7,8 +7,8 @@ use crate::Result;
 use crate::base::clock::{Clock, Timestamp};
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
-use crate::cache::store::markers::{Markers, generation};
-use crate::parts::backend::{Address, Backend};
+use crate::cache::store::markers::generation;
+use crate::parts::backend::{Address, Browse};
 
 /// One entry of a cache, as an [`Inspector`](crate::Inspector) found it.
 #[derive(Clone)]
@@ -64,13 +64,15 @@ impl fmt::Debug for EntryInfo {
 
 /// `None` if the record has no value, or a cache would not use it.
 pub(crate) fn describe(
-    store: &dyn Backend,
+    store: &dyn Browse,
     key: &str,
     record: Vec<u8>,
 ) -> Result<Option<EntryInfo>> {
     let (record, now) = (Record::decode(key, record)?, Clock::System.now());
-    let is_valid = record.is_current(generation(&store.read_one(Address::Epoch))?, now)
-        && Markers(store).verify(&[&record.freshness])? == [true];
+    let mut is_valid = record.is_current(generation(&store.peek(Address::Epoch))?, now);
+    for tag in &record.freshness.details().tags {
+        is_valid &= generation(&store.peek(Address::Tag(&tag.name)))? == Some(tag.generation);
+    }
     Ok(record.value().filter(|_| is_valid).map(|(value, _)| EntryInfo {
         key: key.to_owned(),
         value: value.to_vec(),

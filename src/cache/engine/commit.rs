@@ -194,6 +194,8 @@ impl<V: Value> Commit<V> {
                 *verdict = put.as_ref().and_then(|_| self.engine.observer().tolerate(stored));
             }
         }
+        self.engine.l1.note_churn(self.engine.l2.backend.churn());
+        self.engine.l1.catch_up();
         let discarded = |draft: Draft<'d, V>| {
             let (key, verdict) = (draft.entry.key(), verdicts[draft.destination.lease]);
             let is_in_memory = verdict != Some(false) && self.keep_in_memory(draft);

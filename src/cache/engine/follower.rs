@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::{Engine, Publisher, Value};
 use crate::base::wait::Deadline;
-use crate::cache::memory::l1::{Disconnection, L1, Levels};
+use crate::cache::memory::l1::{L1, Levels};
+use crate::cache::memory::upkeep::Disconnection;
 use crate::cache::stats::EventKind;
 use crate::cache::store::backlog::{Backlog, Pending};
 use crate::cache::store::breaker::Breaker;
 use crate::parts::backend::Backend;
 use crate::parts::backplane::{Link, Listener};
-use crate::parts::versions::{Counter, NameHash};
 use crate::{Action, Error, Message, Notification, Target};
 
 /// After this many foreign messages, the next wait on the server until the backlog is worked off.
@@ -26,7 +26,7 @@ impl<V: Value> Engine<V> {
         let Publisher::Backplane { subscription, breaker, .. } = &self.publisher else { return };
         subscription.forward_to(Arc::new(Follower {
             l1: self.l1.clone(),
-            own_locks: (self.levels == Levels::MemoryOnly).then(|| self.l2.backend.clone()),
+            own_locks: (self.l1.levels == Levels::MemoryOnly).then(|| self.l2.backend.clone()),
             breakers: [self.l2.breaker.clone(), breaker.clone()],
             backlog: self.l2.backlog.clone(),
             foreign_messages: AtomicUsize::new(0),
@@ -49,9 +49,9 @@ impl<V: Value> Listener for Follower<V> {
         let Notification::Message(message) = notification else { return self.l1.drop_all() };
         match (message.target(), &self.own_locks) {
             (Target::Key(key), Some(_))
-                if message.action() == Action::Expire && !self.l1.versions.is_shared() =>
+                if message.action() == Action::Expire && self.l1.tables.is_none() =>
             {
-                self.l1.expire(key, self.l1.versions.version(Counter::of_key(NameHash::of(key))));
+                self.l1.expire(key);
             }
             (target, _) => self.l1.evict(target),
         }

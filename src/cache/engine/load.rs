@@ -16,7 +16,7 @@ use super::{Engine, Value};
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
 use crate::cache::memory::in_flight::{KeyWatch, LoadPermit};
-use crate::cache::memory::l1::WRITE_POLL;
+use crate::cache::memory::logged::WRITE_POLL;
 use crate::cache::memory::reentry::InsideLoader;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::check_tags;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use crate::base::clock::Timestamp;
 use crate::base::process::PerProcess;
 use crate::cache::engine::workers::Workers;
-use crate::cache::memory::l1::{L1, Levels};
+use crate::cache::memory::l1::L1;
 use crate::cache::model::codec::ValueCodec;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
@@ -21,6 +21,8 @@ use crate::cache::stats::{EventKind, Observer};
 use crate::cache::store::breaker::Breaker;
 use crate::cache::store::l2::L2;
 use crate::cache::store::markers::Markers;
+use crate::host::CacheChannel;
+use crate::parts::backend::Address;
 use crate::{Backplane, Result, Subscription};
 
 /// What a cache can hold.
@@ -31,11 +33,8 @@ impl<V: Clone + Send + Sync + 'static> Value for V {}
 /// How other processes are told of writes.
 pub(crate) enum Publisher {
     None,
-    /// The version table invalidates. Messages are only for subscribers, if there are any.
-    Mailbox {
-        backplane: Arc<dyn Backplane>,
-        has_listeners: Box<dyn Fn() -> bool + Send + Sync>,
-    },
+    /// The change log invalidates. Messages are only for subscribers, if there are any.
+    Mailbox(CacheChannel),
     /// Messages invalidate.
     Backplane {
         backplane: Arc<dyn Backplane>,
@@ -47,7 +46,6 @@ pub(crate) enum Publisher {
 pub(crate) struct Engine<V> {
     pub(crate) l1: Arc<L1<V>>,
     pub(crate) l2: L2,
-    pub(crate) levels: Levels,
     pub(crate) codec: ValueCodec<V>,
     pub(crate) publisher: Publisher,
     /// The same for all handles that wait for each other's loaders.
@@ -76,11 +74,13 @@ impl<V: Value> Engine<V> {
         key: &str,
         accept: impl Fn(&Freshness, Timestamp) -> bool,
     ) -> Option<V> {
+        self.l1.catch_up();
         let mut is_upkeep_due = false;
-        let value = self.l1.hit(key, |freshness, now| {
+        let accept_if_upkept = |freshness: &Freshness, now| {
             is_upkeep_due = self.l1.needs_upkeep(now);
             !is_upkeep_due && accept(freshness, now)
-        });
+        };
+        let value = self.l1.hit(key, accept_if_upkept, |freshness| self.touch(key, freshness));
         if is_upkeep_due { self.hit_after_upkeep(key, &accept) } else { value }
     }
 
@@ -91,11 +91,23 @@ impl<V: Value> Engine<V> {
         accept: &dyn Fn(&Freshness, Timestamp) -> bool,
     ) -> Option<V> {
         self.upkeep();
-        self.l1.hit(key, accept)
+        self.l1.hit(key, accept, |freshness| self.touch(key, freshness))
+    }
+
+    /// Hits never reach the store, which would otherwise evict the hottest keys as unused.
+    #[cold]
+    fn touch(&self, key: &str, freshness: &Freshness) {
+        self.l2.backend.touch(Address::Entry(key));
+        freshness
+            .details()
+            .tags
+            .iter()
+            .for_each(|tag| self.l2.backend.touch(Address::Tag(&tag.name)));
     }
 
     pub(crate) fn upkeep(&self) {
         self.l1.upkeep(|| {
+            self.l2.backend.upkeep();
             self.l2.backlog.ensure_retry_thread();
             match &self.publisher {
                 Publisher::Backplane { subscription, .. } => subscription.resume_after_fork(),

@@ -71,6 +71,7 @@ impl<V: Value> Engine<V> {
         noting: Noting,
     ) -> (Vec<ReadResult<V>>, Option<MarkerSnapshot>) {
         self.upkeep();
+        self.l1.catch_up();
         let now = self.now();
         let mut reads: Vec<_> = keys.iter().map(|key| self.read_memory(key, now)).collect();
         let is_settled = |read: &ReadResult<V>| {
@@ -80,7 +81,7 @@ impl<V: Value> Engine<V> {
         let (keys, mut in_doubt): (Vec<&str>, Vec<_>) =
             keys.iter().copied().zip(&mut reads).filter(|(_, read)| !is_settled(read)).unzip();
         let mut markers = None;
-        match self.levels {
+        match self.l1.levels {
             _ if keys.is_empty() => {}
             Levels::MemoryOnly => {
                 keys.iter().zip(in_doubt).for_each(|(key, read)| self.renew_in_memory(key, read))
@@ -97,7 +98,7 @@ impl<V: Value> Engine<V> {
     }
 
     fn read_memory(&self, key: &str, now: Timestamp) -> ReadResult<V> {
-        let snapshot = self.l1.snapshot(key);
+        let snapshot = self.l1.snapshot(key, None);
         let (cached, validity) = self.l1.copy(key, now).unzip();
         let source = Source::Memory(validity.unwrap_or(Validity::Due));
         ReadResult { snapshot, cached, source, replaces: Some(Replaces::Anything) }
@@ -141,6 +142,7 @@ impl<V: Value> Engine<V> {
                     read.replaces.take_if(|_| error.kind() == ErrorKind::UnsupportedFormat);
                     self.observer().swallow(EventKind::StoreError, &error);
                     // Memory's copy was taken before the epoch was read.
+                    self.l1.catch_up();
                     read.cached.take_if(|_| !self.l1.is_unchanged(&read.snapshot));
                     self.do_without_store(read);
                 }

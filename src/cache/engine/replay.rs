@@ -7,7 +7,6 @@ use super::{Engine, Value};
 use crate::cache::stats::EventKind;
 use crate::cache::store::backlog::{OwnedTarget, Pass, Pending};
 use crate::parts::backend::{Address, Backend};
-use crate::parts::versions::{Counter, NameHash};
 use crate::{Action, ErrorKind, Target};
 
 impl<V: Value> Engine<V> {
@@ -65,7 +64,8 @@ impl<V: Value> Engine<V> {
             return;
         }
         for key in keys {
-            self.l1.versions.bump(Counter::of_key(NameHash::of(key)));
+            // Every process has heard the message, so a failure to log this costs nothing.
+            self.l1.log_write(Target::Key(key), |_| (), || Ok(())).1.ok();
             self.l1.evict(Target::Key(key));
             backlog.settle(Target::Key(key), Pending::Removal, began);
             self.observer().note(EventKind::InvalidationReplayed, key);

@@ -1,13 +1,13 @@
 //! A write, from the call to the message that tells other processes.
 //!
 //! 1. Check the input, and encode the value. This runs the user's code before anything changes.
-//! 2. Change the store, which also revokes the lease of any load of the key.
-//! 3. Bump the version table, which outdates the copies of every process on the directory.
+//! 2. Log the write, which outdates the copies of every other process on the directory.
+//! 3. Change the store, which also revokes the lease of any load of the key.
 //! 4. Update this process's memory.
 //! 5. Publish the write on the backplane.
-//! 6. If step 2 or 5 failed, queue a removal in the backlog, which retries it.
+//! 6. If step 3 or 5 failed, queue a removal in the backlog, which retries it.
 //!
-//! Steps 3 and 4 happen even if step 2 fails or panics, since the write may have landed.
+//! Step 4 happens even if step 3 fails or panics, since the write may have landed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -22,7 +22,7 @@ use crate::cache::stats::EventKind;
 use crate::cache::store::backlog::Pending;
 use crate::cache::store::markers::MAX_SWAPS;
 use crate::parts::backend::{Address, Backend, Put, Replaces};
-use crate::parts::versions::{Counter, NameHash};
+use crate::parts::change_log::Mark;
 use crate::{Action, Error, ErrorKind, Expiry, Options, Result, Target};
 
 pub(crate) enum Write<'a, V> {
@@ -64,7 +64,7 @@ impl<V: Value> Engine<V> {
             if !freshness.is_fresh(now) {
                 return Ok(removal());
             }
-            let has_store = self.levels == Levels::MemoryAndStore;
+            let has_store = self.l1.levels == Levels::MemoryAndStore;
             let record = has_store.then(|| self.encode(&value, &freshness, now)).transpose()?;
             let weight = self.l1.weigh(key, &value);
             Ok::<_, Error>(Write::Set(key, NewValue { value, freshness, weight, record }))
@@ -123,7 +123,7 @@ impl<V: Value> Engine<V> {
         };
         // The user's store, locker or backplane may panic, at a step that we cannot know.
         on_panic(steps, || {
-            self.l1.versions.after_write(counter_of(target), || Ok(())).ok();
+            self.l1.log_write(target, |_| (), || Ok(())).1.ok();
             self.queue(target, Pending::Both);
         })
     }
@@ -136,39 +136,46 @@ impl<V: Value> Engine<V> {
             Target::Tag(tag) => check_tag(tag)?,
             Target::All => {}
         }
-        let (versions, counter) = (&self.l1.versions, counter_of(target));
+        self.upkeep();
+        let l1 = &self.l1;
         match write {
             Write::Set(key, mut new) => {
-                self.upkeep();
-                let snapshot = self.l1.snapshot(key);
-                let stored = versions.after_write(counter, || self.store_value(key, &mut new));
+                let snapshot = |own: Option<&Mark<'_>>| l1.snapshot(key, own);
+                let (snapshot, stored) =
+                    l1.log_write(target, snapshot, || self.store_value(key, &mut new));
                 let cached = CachedValue { value: Some(new.value), freshness: new.freshness };
-                let kept = stored.is_ok().then_some((cached, new.weight));
-                self.l1.keep_written(key, &snapshot, kept, self.levels);
+                l1.keep_written(key, &snapshot, stored.is_ok().then_some((cached, new.weight)));
+                l1.note_churn(self.l2.backend.churn());
                 stored
             }
             Write::Expire(key) => {
-                let before = versions.version(counter);
-                let stored = versions.after_write(counter, || self.expire_record(key));
-                match self.levels {
-                    Levels::MemoryOnly => self.l1.expire(key, before),
-                    Levels::MemoryAndStore => self.l1.evict(target),
+                let ((), stored) = l1.log_write(target, |_| (), || self.expire_record(key));
+                match l1.levels {
+                    Levels::MemoryOnly => l1.expire(key),
+                    Levels::MemoryAndStore => l1.evict(target),
                 }
                 stored
             }
             Write::Remove(target) => {
-                let stored = versions.after_write(counter, || match target {
-                    Target::Key(key) => self.l2.delete(Address::Entry(key)),
-                    Target::Tag(tag) => self.markers().remove_tag(tag),
-                    Target::All => self.markers().clear(),
-                });
-                self.l1.evict(target);
+                let ((), stored) = l1.log_write(target, |_| (), || self.remove_records(target));
+                l1.evict(target);
                 stored
             }
         }
     }
 
-    /// Step 2 for `set`.
+    /// Step 3 for the removals.
+    fn remove_records(&self, target: Target<'_>) -> Result<()> {
+        match target {
+            Target::Key(key) => self.l2.delete(Address::Entry(key)),
+            Target::Tag(tag) => self.markers().remove_tag(tag),
+            Target::All => self.markers().clear().inspect(|()| {
+                self.observer().tolerate(self.l2.backend.purge());
+            }),
+        }
+    }
+
+    /// Step 3 for `set`.
     fn store_value(&self, key: &str, new: &mut NewValue<V>) -> Result<()> {
         let Some(record) = &mut new.record else { return self.l2.revoke(key) };
         let now = record.written_at;
@@ -179,7 +186,7 @@ impl<V: Value> Engine<V> {
         self.l2.write(Address::Entry(key), record.encode(key), expiry)
     }
 
-    /// Step 2 for `expire`. The rewrite names the record that it read, or it could undo a removal.
+    /// Step 3 for `expire`. The rewrite names the record that it read, or it could undo a removal.
     fn expire_record(&self, key: &str) -> Result<()> {
         let address = Address::Entry(key);
         self.l2.revoke(key)?;
@@ -215,8 +222,8 @@ impl<V: Value> Engine<V> {
     pub(crate) fn publish(&self, target: Target<'_>, action: Action) -> Result<()> {
         let (action, key) = target.announcement(action);
         match &self.publisher {
-            Publisher::Mailbox { backplane, has_listeners } if has_listeners() => {
-                if let Err(error) = backplane.publish(action, &key) {
+            Publisher::Mailbox(channel) => {
+                if let Err(error) = channel.publish(action, &key) {
                     self.observer().swallow(EventKind::BackplaneError, &error);
                 }
                 Ok(())
@@ -224,7 +231,7 @@ impl<V: Value> Engine<V> {
             Publisher::Backplane { backplane, breaker, .. } => {
                 breaker.call(|| backplane.publish(action, &key)).map_err(Error::uncertain)
             }
-            _ => Ok(()),
+            Publisher::None => Ok(()),
         }
     }
 
@@ -234,14 +241,6 @@ impl<V: Value> Engine<V> {
         // Again, for a read that came between the write and its entry in the backlog.
         self.l1.evict(target);
         self.l2.backlog.ensure_retry_thread();
-    }
-}
-
-fn counter_of(target: Target<'_>) -> Counter {
-    match target {
-        Target::Key(key) => Counter::of_key(NameHash::of(key)),
-        Target::Tag(_) => Counter::TAGS,
-        Target::All => Counter::ALL,
     }
 }
 

@@ -1,31 +1,22 @@
 //! The first level: this process's copies, and whether each can be trusted.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::in_flight::{InFlight, KeyWatch, LoadPermit, LoadStart, Since};
-use super::map::BoundedMap;
+use super::in_flight::{InFlight, KeyWatch, LoadPermit, Since, Version};
+use super::map::{BoundedMap, Removal};
 use super::tags::{TagFlags, Tags, TagsPosition};
+use crate::Target;
 use crate::base::clock::{Clock, Timestamp};
-use crate::base::process::lock;
 use crate::base::sys;
-use crate::base::wait::Deadline;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::stats::{EventKind, Observer};
-use crate::parts::versions::{Counter, NameHash, Version, Versions};
-use crate::{Result, Target};
-
-/// How often a cache that is in use checks on its directory and the clock.
-const UPKEEP_MILLIS: u64 = 250;
-
-/// How often a thread that waits for another looks for a write by a different process.
-pub(crate) const WRITE_POLL: Duration = Duration::from_millis(25);
-
-/// Wall time that falls this far behind elapsed time was stepped back.
-const CLOCK_STEP: Duration = Duration::from_secs(1);
+use crate::parts::change_log::{Change, Mark, NameHash, WritesUnderWay};
+use crate::parts::tables::Tables;
+use crate::parts::versions::Counter;
 
 pub(crate) type Weigher<V> = Box<dyn Fn(&str, &V) -> u64 + Send + Sync>;
 
@@ -37,7 +28,7 @@ pub(crate) enum Levels {
 }
 
 #[derive(Clone)]
-struct MemoryEntry<V> {
+pub(super) struct MemoryEntry<V> {
     cached: CachedValue<V>,
     version: Version,
     /// With its tags, the version of [`Counter::TAGS`].
@@ -55,47 +46,51 @@ impl<V> MemoryEntry<V> {
     }
 }
 
-/// Whether a copy may be served without asking the store. One that a write has outdated is not offered at all.
+/// Whether a copy may be served without asking the store. One that a write has outdated is not
+/// offered at all.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Validity {
     Current,
     /// No write is known, but it is time to ask the store.
     Due,
-    /// Another process removed some tag, which may be one of its own.
+    /// A process on 0.1 removed some tag, which may be one of its own.
     TagsChanged,
-}
-
-/// A reason why this process may not hear of others' writes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Disconnection {
-    TableLost = 1,
-    LinkDown = 2,
 }
 
 /// What was known of a key before the store or a loader was asked. Take it first.
 pub(crate) struct KeySnapshot {
     watch: KeyWatch,
-    pub(crate) counter: Counter,
+    counter: Counter,
     version: Version,
     tags_version: Version,
     tags_position: TagsPosition,
+    under_way: WritesUnderWay,
 }
 
 pub(crate) struct L1<V> {
-    map: BoundedMap<MemoryEntry<V>>,
-    pub(crate) versions: Versions,
+    pub(super) map: BoundedMap<MemoryEntry<V>>,
+    pub(crate) levels: Levels,
+    /// `None` unless the cache is on an owner's or group's directory.
+    pub(crate) tables: Option<Arc<Tables>>,
+    /// The position in the change log up to which it has been applied. It changes under `applying`.
+    pub(super) applied: AtomicU64,
+    /// Lock order: this, then the lock of a key in flight.
+    pub(super) applying: Mutex<()>,
+    /// How often every copy has been outdated at once.
+    generation: AtomicU64,
     pub(crate) in_flight: InFlight,
-    pub(crate) tags: Tags,
+    tags: Tags,
     pub(crate) clock: Clock,
     pub(crate) observer: Arc<Observer>,
     weigher: Option<Weigher<V>>,
     memory_ttl: Duration,
-    disconnection: AtomicU8,
+    /// The reasons why this process may not hear of others' writes, one bit each.
+    pub(super) disconnection: AtomicU8,
     /// When upkeep last ran, and in which process.
-    upkept_at: AtomicU64,
-    upkept_forks: AtomicU64,
+    pub(super) upkept_at: AtomicU64,
+    pub(super) upkept_forks: AtomicU64,
     /// Wall and elapsed time at the last upkeep.
-    clock_reading: Mutex<(Timestamp, Duration)>,
+    pub(super) clock_reading: Mutex<(Timestamp, Duration)>,
 }
 
 pub(crate) struct Limits<V> {
@@ -107,14 +102,20 @@ pub(crate) struct Limits<V> {
 impl<V: Clone + Send + Sync> L1<V> {
     pub(crate) fn new(
         limits: Limits<V>,
-        versions: Versions,
+        levels: Levels,
+        tables: Option<Arc<Tables>>,
         clock: Clock,
         observer: Arc<Observer>,
     ) -> Self {
         sys::count_forks();
+        let removal = if tables.is_some() { Removal::ByKeyOrHash } else { Removal::ByKey };
         Self {
-            map: BoundedMap::new(limits.capacity),
-            versions,
+            map: BoundedMap::new(limits.capacity, removal),
+            levels,
+            applied: tables.as_ref().map_or(0, |tables| tables.log().head()).into(),
+            applying: Mutex::new(()),
+            tables,
+            generation: AtomicU64::new(0),
             in_flight: InFlight::default(),
             tags: Tags::default(),
             observer,
@@ -128,15 +129,17 @@ impl<V: Clone + Send + Sync> L1<V> {
         }
     }
 
-    /// A fresh, trusted value. `accept` is asked first, and must refuse if upkeep is due.
+    /// A fresh, trusted value. Catch up with the log first. `accept` must refuse if upkeep is due,
+    /// and `touch` is called when the store should be told that the key is in use.
     #[inline]
     pub(crate) fn hit(
         &self,
         key: &str,
         accept: impl FnOnce(&Freshness, Timestamp) -> bool,
+        touch: impl FnOnce(&Freshness),
     ) -> Option<V> {
         // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
-        self.map.get(key, |copy| {
+        let read = |copy: &MemoryEntry<V>| {
             let (CachedValue { value, freshness }, now) = (&copy.cached, self.clock.at_latest());
             let is_hit = accept(freshness, now)
                 && freshness.is_fresh(now)
@@ -144,25 +147,27 @@ impl<V: Clone + Send + Sync> L1<V> {
             let value = value.as_ref().filter(|_| is_hit)?.clone();
             self.observer.count_hit();
             Some(value)
-        })
+        };
+        self.map.hit(key, read, |copy| touch(&copy.cached.freshness))
+    }
+
+    #[inline]
+    pub(super) fn version(&self, counter: Counter) -> Version {
+        let table = self.tables.as_ref().and_then(|tables| tables.versions());
+        let old_writes = table.map_or(0, |table| table.old_writes(counter));
+        Version(self.generation.load(SeqCst) << u32::BITS | u64::from(old_writes))
     }
 
     #[inline]
     fn validity(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Validity> {
-        if self.versions.version(copy.counter) != copy.version
-            || copy.tags.as_ref().is_some_and(|tags| tags.0.is_any_removed())
-        {
-            None
-        } else if copy
-            .tags
-            .as_ref()
-            .is_some_and(|tags| tags.1 != self.versions.version(Counter::TAGS))
-        {
-            Some(Validity::TagsChanged)
-        } else if now < copy.trusted_until() {
-            Some(Validity::Current)
-        } else {
-            Some(Validity::Due)
+        match copy.tags.as_deref() {
+            _ if self.version(copy.counter) != copy.version => None,
+            Some((flags, _)) if flags.is_any_removed() => None,
+            Some((_, version)) if *version != self.version(Counter::TAGS) => {
+                Some(Validity::TagsChanged)
+            }
+            _ if now < copy.trusted_until() => Some(Validity::Current),
+            _ => Some(Validity::Due),
         }
     }
 
@@ -178,47 +183,39 @@ impl<V: Clone + Send + Sync> L1<V> {
         self.map.len()
     }
 
-    pub(crate) fn snapshot(&self, key: &str) -> KeySnapshot {
-        let hash = NameHash::of(key);
-        let counter = Counter::of_key(hash);
-        let (version, tags_version) =
-            (self.versions.version(counter), self.versions.version(Counter::TAGS));
-        let tags_position = self.tags.position();
-        let watch = self.in_flight.watch(hash);
-        KeySnapshot { watch, counter, version, tags_version, tags_position }
+    pub(crate) fn is_disconnected(&self) -> bool {
+        self.disconnection.load(SeqCst) != 0
+    }
+
+    /// `own` is the mark of the caller's write, if it is making one.
+    pub(crate) fn snapshot(&self, key: &str, own: Option<&Mark<'_>>) -> KeySnapshot {
+        let (hash, counter) = (NameHash::of(key), Counter::of_key(key));
+        let (version, tags_version) = (self.version(counter), self.version(Counter::TAGS));
+        let (tags_position, watch) = (self.tags.position(), self.in_flight.watch(hash));
+        // Last, so that a write which was applied before all of the above shows here, or has ended.
+        let log = self.tables.as_ref().map(|tables| tables.log());
+        let under_way = log.map(|log| log.writes_under_way(hash, own)).unwrap_or_default();
+        KeySnapshot { watch, counter, version, tags_version, tags_position, under_way }
     }
 
     /// Whether no write to the key, and no `clear`, is known since `snapshot` was taken.
     pub(crate) fn is_unchanged(&self, snapshot: &KeySnapshot) -> bool {
         snapshot.watch.if_unchanged(|| self.has_version_of(snapshot)) == Some(true)
+            && !snapshot.under_way.touch(snapshot.watch.key, std::iter::empty())
     }
 
     fn has_version_of(&self, snapshot: &KeySnapshot) -> bool {
-        self.versions.version(snapshot.counter) == snapshot.version
+        self.version(snapshot.counter) == snapshot.version
     }
 
     /// Takes the permits for all of `keys`, or for none, so that batches cannot deadlock. The error
     /// is a watch on a key that another caller in this process is loading.
     pub(crate) fn permits(&self, keys: &[&str]) -> Result<Vec<LoadPermit>, KeyWatch> {
         // In one order everywhere, or two batches could keep turning each other away.
-        let hashes: BTreeSet<_> = keys.iter().map(|key| NameHash::of(key)).collect();
-        let permit =
-            |key| self.in_flight.permit(key, || self.versions.version(Counter::of_key(key)));
-        hashes.into_iter().map(permit).collect()
-    }
-
-    /// The watched key's load in this process, unless a write has outdated it.
-    pub(crate) fn current_load(&self, watch: &KeyWatch) -> Option<LoadStart> {
-        let version = self.versions.version(Counter::of_key(watch.key));
-        watch.present_load().filter(|load| load.version == version)
-    }
-
-    /// Waits until the watched key's load has ended, or has been outdated.
-    pub(crate) fn await_load(&self, watch: &KeyWatch, deadline: Deadline) {
-        while !watch.await_load(deadline.min(Deadline::after(WRITE_POLL)))
-            && !deadline.has_passed()
-            && self.current_load(watch).is_some()
-        {}
+        let keys: BTreeMap<_, _> =
+            keys.iter().map(|key| (NameHash::of(key), Counter::of_key(key))).collect();
+        let permit = |(key, counter)| self.in_flight.permit(key, counter, |it| self.version(it));
+        keys.into_iter().map(permit).collect()
     }
 
     /// Keeps what was read from the store, or drops the copy if there was nothing.
@@ -254,21 +251,19 @@ impl<V: Clone + Send + Sync> L1<V> {
 
     /// Ends a write, and keeps its value if there is one.
     ///
-    /// Of two writers at once, only the store knows which came last. The copy's version allows for
-    /// our own bump alone, and the watch tells of other threads, so then no copy is trusted.
+    /// Of two writers at once, only the store or the log knows which came last, so then no copy is
+    /// kept. In a cache that has neither, the last to get here is the last.
     pub(crate) fn keep_written(
         &self,
         key: &str,
         snapshot: &KeySnapshot,
         weighed: Option<(CachedValue<V>, u32)>,
-        levels: Levels,
     ) {
-        let version = self.versions.after_own_write(snapshot.version);
-        let mut copy = weighed
-            .and_then(|(cached, weight)| Some((self.prepare(snapshot, version, cached)?, weight)));
+        let mut copy =
+            weighed.and_then(|(cached, weight)| Some((self.prepare(snapshot, cached)?, weight)));
+        let is_alone = self.levels == Levels::MemoryOnly && self.tables.is_none();
         let keep = |since| {
-            let is_last = since == Since::Unchanged || levels == Levels::MemoryOnly;
-            if is_last {
+            if since == Since::Unchanged || is_alone {
                 self.place(key, &mut copy)
             } else {
                 self.map.remove(key)
@@ -285,28 +280,41 @@ impl<V: Clone + Send + Sync> L1<V> {
             Target::Key(key) => {
                 self.edit(|| self.in_flight.change(NameHash::of(key), || self.map.remove(key)))
             }
-            Target::Tag(tag) => self.tags.remove(tag),
-            Target::All => self.versions.outdate_all(),
+            other => self.apply(other.into()),
         }
     }
 
+    /// Like [`evict`](Self::evict), for a change in the log. Call it within [`edit`](Self::edit).
+    pub(super) fn apply(&self, change: Change) {
+        match change {
+            Change::Key(hash) => self.in_flight.change(hash, || self.map.remove_by_hash(hash)),
+            Change::Tag(hash) => self.tags.remove(hash),
+            Change::All => _ = self.generation.fetch_add(1, SeqCst),
+            Change::Nothing => {}
+        }
+    }
+
+    /// Outdates every copy, because a write may have gone unheard.
+    pub(crate) fn drop_all(&self) {
+        self.apply(Change::All);
+        self.observer.record(EventKind::Gap, None, None);
+    }
+
     /// Like [`evict`](Self::evict), but keeps the copy as a fallback, for a cache with no store.
-    /// `before` is the key's version from before this write's own bump.
-    pub(crate) fn expire(&self, key: &str, before: Version) {
+    pub(crate) fn expire(&self, key: &str) {
         let now = self.clock.now();
         let expire = || {
-            let copy = self.map.get(key, |copy| (copy.version == before).then(|| copy.clone()));
-            let Some(mut copy) = copy else { return self.map.remove(key) };
-            copy.cached.freshness.expire(now);
-            copy.version = self.versions.after_own_write(before);
-            self.map.replace(key, copy);
+            if let Some(mut copy) = self.map.get(key, |copy| Some(copy.clone())) {
+                copy.cached.freshness.expire(now);
+                self.map.replace(key, copy);
+            }
         };
         self.edit(|| self.in_flight.change(NameHash::of(key), expire));
     }
 
     /// Runs `change`, which takes locks. The values that it replaces are dropped only afterwards,
     /// because a value's `Drop` may be slow.
-    fn edit<T>(&self, change: impl FnOnce() -> T) -> T {
+    pub(super) fn edit<T>(&self, change: impl FnOnce() -> T) -> T {
         let _drops_wait = self.map.defer_drops();
         change()
     }
@@ -342,18 +350,13 @@ impl<V: Clone + Send + Sync> L1<V> {
         cached: CachedValue<V>,
     ) -> Option<(MemoryEntry<V>, u32)> {
         let weight = cached.value.as_ref().map_or(1, |value| self.weigh(key, value));
-        Some((self.prepare(snapshot, snapshot.version, cached)?, weight))
+        Some((self.prepare(snapshot, cached)?, weight))
     }
 
-    /// `None` if one of its tags was removed since the snapshot was taken.
-    fn prepare(
-        &self,
-        snapshot: &KeySnapshot,
-        version: Version,
-        cached: CachedValue<V>,
-    ) -> Option<MemoryEntry<V>> {
+    /// `None` if a write to it was under way at the snapshot, or one of its tags was removed since.
+    fn prepare(&self, snapshot: &KeySnapshot, cached: CachedValue<V>) -> Option<MemoryEntry<V>> {
         let (now, freshness) = (self.clock.now(), &cached.freshness);
-        // Read after the snapshot was taken, so a disconnection that began since has outdated the version.
+        // Read after the snapshot was taken, so a disconnection since has outdated the version.
         let trusted_until = if self.is_disconnected() {
             Timestamp::ZERO
         } else if freshness.is_fresh(now) {
@@ -361,7 +364,12 @@ impl<V: Clone + Send + Sync> L1<V> {
         } else {
             freshness.paused_until()
         };
-        let tags = match &freshness.details().tags[..] {
+        let tags: Vec<_> =
+            freshness.details().tags.iter().map(|tag| NameHash::of(&tag.name)).collect();
+        if snapshot.under_way.touch(snapshot.watch.key, tags.iter().copied()) {
+            return None;
+        }
+        let tags = match &tags[..] {
             [] => None,
             tags => Some(Box::new((
                 self.tags.flags(tags, snapshot.tags_position)?,
@@ -370,7 +378,8 @@ impl<V: Clone + Send + Sync> L1<V> {
         };
         let [trusted_until @ .., _, _] =
             trusted_until.min(now + self.memory_ttl).0.min((1 << 48) - 1).to_le_bytes();
-        Some(MemoryEntry { cached, trusted_until, version, tags, counter: snapshot.counter })
+        let KeySnapshot { version, counter, .. } = *snapshot;
+        Some(MemoryEntry { cached, trusted_until, version, tags, counter })
     }
 
     /// Takes `copy` only if it is kept, so that the caller drops a refused one under no lock.
@@ -385,74 +394,6 @@ impl<V: Clone + Send + Sync> L1<V> {
         };
         for evicted in self.map.insert(key, copy, weight, is_dead) {
             self.observer.note(EventKind::Eviction, &evicted);
-        }
-    }
-
-    /// Outdates every copy, because a write may have gone unheard.
-    pub(crate) fn drop_all(&self) {
-        self.versions.outdate_all();
-        self.observer.record(EventKind::Gap, None, None);
-    }
-
-    pub(crate) fn is_disconnected(&self) -> bool {
-        self.disconnection.load(Ordering::SeqCst) != 0
-    }
-
-    pub(crate) fn disconnect(&self, reason: Disconnection) {
-        if self.disconnection.fetch_or(reason as u8, Ordering::SeqCst) & reason as u8 == 0 {
-            self.drop_all();
-        }
-    }
-
-    pub(crate) fn reconnect(&self, reason: Disconnection) {
-        if self.disconnection.load(Ordering::SeqCst) & reason as u8 != 0 {
-            // First, so that no copy from the disconnection is taken for fresh once the flag is clear.
-            self.drop_all();
-            self.disconnection.fetch_and(!(reason as u8), Ordering::SeqCst);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn needs_upkeep(&self, now: Timestamp) -> bool {
-        // The subtraction wraps, so a clock that went back asks for upkeep too.
-        now.0.wrapping_sub(self.upkept_at.load(Ordering::Acquire)) >= UPKEEP_MILLIS
-            || self.upkept_forks.load(Ordering::Acquire) != sys::forks()
-    }
-
-    /// Notices a wiped directory, a clock that was set back, and a fork. No copy is served until
-    /// it is done.
-    pub(crate) fn upkeep(&self, restart_threads: impl FnOnce() -> Result<()>) {
-        if !self.needs_upkeep(self.clock.at_latest()) {
-            return;
-        }
-        let mut reading = lock(&self.clock_reading);
-        let started = self.clock.at_latest();
-        // Another thread may have done it while this one waited.
-        if !self.needs_upkeep(started) {
-            return;
-        }
-        // Elapsed time is read on both sides, so that a pause in here cannot look like a step.
-        let expected = reading.0 + self.clock.elapsed().saturating_sub(reading.1);
-        *reading = (self.clock.now(), self.clock.elapsed());
-        if reading.0 + CLOCK_STEP < expected {
-            log::warn!("cache {:?}: the clock was set back; dropping memory", self.observer.cache);
-            self.versions.outdate_all();
-        }
-        match self.observer.tolerate(self.versions.rejoin()) {
-            Some(()) => self.reconnect(Disconnection::TableLost),
-            None => self.disconnect(Disconnection::TableLost),
-        }
-        if self.upkept_forks.load(Ordering::Acquire) != sys::forks() {
-            self.in_flight.end_all_loads();
-        }
-        if let Err(error) = restart_threads() {
-            self.observer.swallow(EventKind::BackplaneError, &error);
-        }
-        self.observer.export_hits();
-        self.upkept_forks.store(sys::forks(), Ordering::Release);
-        // A test clock may stand still, so with one, every read does upkeep.
-        if matches!(self.clock, Clock::System) {
-            self.upkept_at.store(started.0, Ordering::Release);
         }
     }
 }

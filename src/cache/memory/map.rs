@@ -5,15 +5,18 @@
 //! those, a clock hand finds the least used.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
+use hashbrown::HashTable;
 use papaya::{Guard, HashMap, LocalGuard};
 
 use super::map_key::{BySlot, ByText, Name, Prehashed, Text, hash_of};
 use crate::base::process::lock;
+use crate::parts::change_log::{Churn, NameHash};
 
-/// Reads beyond this many are not counted, so a hot key's readers write nothing.
+/// Reads beyond this many are not counted, so a hot key's readers write nothing. It is also the
+/// mask of the count in a key's `uses`, whose other bits hold the churn at its last hit.
 const MAX_USES: u8 = 3;
 
 /// The window holds one in this many keys.
@@ -39,6 +42,8 @@ type Map<T> = HashMap<Name, T, Prehashed>;
 pub(crate) struct BoundedMap<T> {
     map: Map<T>,
     capacity: u64,
+    /// What a hot key's `uses` hold: the present churn, above [`MAX_USES`].
+    hot: AtomicU8,
     /// Every change to `map` happens under this lock, so the two always hold the same keys.
     slots: Mutex<Slots>,
 }
@@ -47,6 +52,30 @@ struct Slot {
     hash: u64,
     weight: u32,
     standing: Standing,
+    short_hash: ShortHash,
+}
+
+/// As much of a key's [`NameHash`] as a slot has room for.
+#[derive(Clone, Copy, PartialEq)]
+struct ShortHash([u8; 3]);
+
+impl ShortHash {
+    fn of(hash: NameHash) -> Self {
+        let [short @ .., _, _, _, _, _] = hash.0.to_le_bytes();
+        Self(short)
+    }
+
+    fn spread(self) -> u64 {
+        let [a, b, c] = self.0;
+        u64::from(u32::from_le_bytes([a, b, c, 0])).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+/// Whether keys are also removed by the hash that the change log names them by.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Removal {
+    ByKey,
+    ByKeyOrHash,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,6 +90,8 @@ struct Slots {
     weight: u64,
     all: Vec<Option<Slot>>,
     free: Vec<u32>,
+    /// The slots in use. The map itself has a hash that nobody outside this process can predict.
+    by_hash: Option<HashTable<u32>>,
     window: VecDeque<u32>,
     /// Hashes of keys that left the window unread. Later ones overwrite earlier ones.
     ghosts: Vec<u16>,
@@ -69,21 +100,49 @@ struct Slots {
 }
 
 impl<T: Send + Sync> BoundedMap<T> {
-    pub(crate) fn new(capacity: u64) -> Self {
-        let slots = Mutex::new(Slots { capacity, ..Slots::default() });
-        Self { map: HashMap::default(), capacity, slots }
+    pub(crate) fn new(capacity: u64, removal: Removal) -> Self {
+        let by_hash = (removal == Removal::ByKeyOrHash).then(HashTable::new);
+        let slots = Mutex::new(Slots { capacity, by_hash, ..Slots::default() });
+        Self { map: HashMap::default(), capacity, hot: MAX_USES.into(), slots }
     }
 
+    /// Counts a use if `read` gives something, and calls `touch` at the first such use in each churn.
     #[inline]
-    pub(crate) fn get<R>(&self, key: &str, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+    pub(crate) fn hit<R>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&T) -> Option<R>,
+        touch: impl FnOnce(&T),
+    ) -> Option<R> {
         let guard = self.map.guard();
         let (name, value) = self.map.get_key_value(&ByText(key), &guard)?;
         let found = read(value)?;
-        let uses = name.uses.load(Relaxed);
-        if uses < MAX_USES {
+        let (uses, hot) = (name.uses.load(Relaxed), self.hot.load(Relaxed));
+        if uses != hot {
+            name.uses.store(hot & !MAX_USES | MAX_USES.min((uses & MAX_USES) + 1), Relaxed);
+            if uses | MAX_USES != hot {
+                touch(value);
+            }
+        }
+        Some(found)
+    }
+
+    /// Like [`hit`](Self::hit), and leaves the touch to a later one.
+    pub(crate) fn get<R>(&self, key: &str, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let guard = self.map.guard();
+        let (name, value) = self.map.get_key_value(&ByText(key), &guard)?;
+        let (found, uses) = (read(value)?, name.uses.load(Relaxed));
+        if uses & MAX_USES < MAX_USES {
             name.uses.store(uses + 1, Relaxed);
         }
         Some(found)
+    }
+
+    pub(crate) fn set_churn(&self, churn: Churn) {
+        let hot = churn.0 << MAX_USES.count_ones() | MAX_USES;
+        if self.hot.load(Relaxed) != hot {
+            self.hot.store(hot, Relaxed);
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -131,11 +190,19 @@ impl<T: Send + Sync> BoundedMap<T> {
         }
     }
 
+    pub(crate) fn remove_by_hash(&self, hash: NameHash) {
+        let mut editor = self.edit();
+        while let Some(slot) = editor.slot_with(hash) {
+            editor.free_slot(slot);
+        }
+    }
+
     fn edit(&self) -> Editor<'_, T> {
         Editor {
             map: &self.map,
             slots: lock(&self.slots),
             guard: self.map.guard(),
+            unused: self.hot.load(Relaxed) & !MAX_USES,
             evicted: Vec::new(),
         }
     }
@@ -146,6 +213,8 @@ struct Editor<'a, T> {
     // Declared first, so that the lock is released before `guard` frees any values.
     slots: MutexGuard<'a, Slots>,
     guard: LocalGuard<'a>,
+    /// The `uses` of a new key.
+    unused: u8,
     evicted: Vec<Box<str>>,
 }
 
@@ -167,6 +236,18 @@ impl<T> Editor<'_, T> {
         self.map.get_key_value(&BySlot { hash, slot }, &self.guard)
     }
 
+    fn slot_with(&self, hash: NameHash) -> Option<usize> {
+        let is_it = |slot: &u32| {
+            self.item(*slot as usize)
+                .is_some_and(|(name, _)| NameHash::of(name.text.as_bytes()) == hash)
+        };
+        self.slots
+            .by_hash
+            .as_ref()?
+            .find(ShortHash::of(hash).spread(), is_it)
+            .map(|it| *it as usize)
+    }
+
     fn put(&mut self, key: &str, value: T, weight: u32) -> usize {
         let old = self.name(key).map(|old| (old.slot, old.uses.load(Relaxed)));
         let slots = &mut *self.slots;
@@ -180,12 +261,20 @@ impl<T> Editor<'_, T> {
                 slots.all.len() as u32 - 1
             });
             slots.window.push_back(slot);
-            (slot, 0)
+            let (hash, short_hash) = (hash_of(key.as_bytes()), ShortHash::of(NameHash::of(key)));
+            slots.all[slot as usize] =
+                Some(Slot { hash, weight: 0, standing: Standing::New, short_hash });
+            if let Some(by_hash) = &mut slots.by_hash {
+                let hash_at = |slot: &u32| {
+                    slots.all[*slot as usize].as_ref().map_or(0, |it| it.short_hash.spread())
+                };
+                by_hash.insert_unique(short_hash.spread(), slot, hash_at);
+            }
+            (slot, self.unused)
         });
-        let newcomer =
-            || Slot { hash: hash_of(key.as_bytes()), weight: 0, standing: Standing::New };
-        let occupant = slots.all[slot as usize].get_or_insert_with(newcomer);
-        let old_weight = std::mem::replace(&mut occupant.weight, weight);
+        let old_weight = slots.all[slot as usize]
+            .as_mut()
+            .map_or(0, |it| std::mem::replace(&mut it.weight, weight));
         slots.weight = slots.weight - u64::from(old_weight) + u64::from(weight);
         self.map.insert(Name { text: Text::new(key), slot, uses: uses.into() }, value, &self.guard);
         self.free_if_heavy(old_weight);
@@ -209,6 +298,12 @@ impl<T> Editor<'_, T> {
         if let Some(occupant) = self.slots.all[slot].take() {
             self.slots.weight -= u64::from(occupant.weight);
             self.slots.free.push(slot as u32);
+            if let Some(by_hash) = &mut self.slots.by_hash
+                && let Ok(entry) =
+                    by_hash.find_entry(occupant.short_hash.spread(), |it| *it as usize == slot)
+            {
+                entry.remove();
+            }
             self.map.remove(&BySlot { hash: occupant.hash, slot }, &self.guard);
             self.free_if_heavy(occupant.weight);
         }
@@ -241,7 +336,8 @@ impl<T> Editor<'_, T> {
             if !is_new || self.slots.window.back() == Some(&(slot as u32)) {
                 continue;
             }
-            let was_read = self.item(slot).is_some_and(|(name, _)| name.uses.load(Relaxed) > 0);
+            let was_read =
+                self.item(slot).is_some_and(|(name, _)| name.uses.load(Relaxed) & MAX_USES > 0);
             if self.is_over_capacity() && !was_read && slot != newest {
                 let looks = if self.remember_as_ghost(slot) { GHOST_LOOKS } else { 0 };
                 let victim = (0..looks).find_map(|_| self.advance_hand(newest));
@@ -284,7 +380,7 @@ impl<T> Editor<'_, T> {
         self.slots.hand = slot;
         let (name, _) = self.item(slot).filter(|_| slot != spared)?;
         match name.uses.load(Relaxed) {
-            0 => Some(slot),
+            uses if uses & MAX_USES == 0 => Some(slot),
             uses => {
                 name.uses.store(uses - 1, Relaxed);
                 None
@@ -305,7 +401,7 @@ mod tests {
 
     #[test]
     fn a_value_that_grows_is_not_evicted_to_make_room_for_itself() {
-        let memory = BoundedMap::new(1000);
+        let memory = BoundedMap::new(1000, Removal::ByKeyOrHash);
         (0..100).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
         // The window shrinks with the map, so its oldest key is due to leave it.
         memory.remove("0");
@@ -316,7 +412,7 @@ mod tests {
     #[test]
     fn a_reader_cannot_keep_an_insertion_from_making_room() {
         // Many empty slots, so that the reader comes by on every lap of the hand.
-        let memory = BoundedMap::new(50_000);
+        let memory = BoundedMap::new(50_000, Removal::ByKeyOrHash);
         (0..50_000).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
         (1..50_000).for_each(|key| memory.remove(&key.to_string()));
         let (start, patience) = (Barrier::new(2), Deadline::after(Duration::from_secs(60)));
@@ -338,14 +434,15 @@ mod tests {
             capacity in 1..200u64,
             steps in prop::collection::vec((0..120u8, 0..4u8, 1..20u32), 0..600),
         ) {
-            let memory = BoundedMap::new(capacity);
+            let memory = BoundedMap::new(capacity, Removal::ByKeyOrHash);
             let mut model = std::collections::HashMap::new();
             for (number, (key, action, weight)) in steps.into_iter().enumerate() {
                 // On both sides of the longest key that lies within its entry.
                 let key = format!("{key:é>width$}", width = usize::from(key % 16));
                 match action {
                     0 => {
-                        memory.remove(&key);
+                        if number % 2 == 0 { memory.remove(&key) } else { memory.remove_by_hash(NameHash::of(&key)) }
+                        prop_assert_eq!(memory.get(&key, |_| Some(())), None);
                         model.remove(&key);
                     }
                     1 => prop_assert!(memory.get(&key, |it| Some(*it)).is_none_or(|it| Some(&it) == model.get(&key))),

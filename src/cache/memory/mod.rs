@@ -2,8 +2,10 @@
 
 pub(crate) mod in_flight;
 pub(crate) mod l1;
+pub(crate) mod logged;
 mod map;
 mod map_key;
 pub(crate) mod reentry;
 pub(crate) mod sync;
 mod tags;
+pub(crate) mod upkeep;

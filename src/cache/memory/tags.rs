@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use foldhash::fast::RandomState;
 
 use super::sync::{Mutex, lock};
-use crate::cache::model::freshness::Tag;
+use crate::parts::change_log::NameHash;
 
 /// A tagged value that more removals than this overtake is not kept, whichever tags they named.
 const LISTED_REMOVALS: usize = 256;
@@ -28,9 +28,9 @@ pub(crate) struct Tags {
 
 #[derive(Default)]
 struct State {
-    flags: HashMap<Box<str>, Weak<AtomicBool>, RandomState>,
+    flags: HashMap<NameHash, Weak<AtomicBool>, RandomState>,
     /// The newest comes first.
-    removed: VecDeque<Box<str>>,
+    removed: VecDeque<NameHash>,
 }
 
 /// How many removals there had been at some moment.
@@ -53,31 +53,32 @@ impl Tags {
         TagsPosition(self.removals.load(SeqCst))
     }
 
-    pub(crate) fn remove(&self, tag: &str) {
+    pub(crate) fn remove(&self, tag: NameHash) {
         let mut state = lock(&self.state);
-        if let Some(flag) = state.flags.remove(tag).and_then(|flag| flag.upgrade()) {
+        if let Some(flag) = state.flags.remove(&tag).and_then(|flag| flag.upgrade()) {
             flag.store(true, SeqCst);
         }
         state.removed.truncate(LISTED_REMOVALS - 1);
-        state.removed.push_front(tag.into());
+        state.removed.push_front(tag);
         self.removals.fetch_add(1, SeqCst);
     }
 
     /// `None` if one of `tags` may have been removed `since` then.
-    pub(crate) fn flags(&self, tags: &[Tag], since: TagsPosition) -> Option<TagFlags> {
+    pub(crate) fn flags(&self, tags: &[NameHash], since: TagsPosition) -> Option<TagFlags> {
         let mut state = lock(&self.state);
         let count = usize::try_from(self.position().0 - since.0).ok()?;
-        let is_ours = |removed: &str| tags.iter().any(|tag| tag.name == removed);
-        if count > state.removed.len() || state.removed.iter().take(count).any(|it| is_ours(it)) {
+        if count > state.removed.len()
+            || state.removed.iter().take(count).any(|it| tags.contains(it))
+        {
             return None;
         }
-        Some(TagFlags(tags.iter().map(|tag| state.flag(&tag.name)).collect()))
+        Some(TagFlags(tags.iter().map(|tag| state.flag(*tag)).collect()))
     }
 }
 
 impl State {
-    fn flag(&mut self, tag: &str) -> Arc<AtomicBool> {
-        if let Some(flag) = self.flags.get(tag).and_then(Weak::upgrade) {
+    fn flag(&mut self, tag: NameHash) -> Arc<AtomicBool> {
+        if let Some(flag) = self.flags.get(&tag).and_then(Weak::upgrade) {
             return flag;
         }
         // Only when the map would grow, so that the cost for each tag stays constant.
@@ -88,7 +89,7 @@ impl State {
             self.flags.reserve(room);
         }
         let flag = Arc::default();
-        self.flags.insert(tag.into(), Arc::downgrade(&flag));
+        self.flags.insert(tag, Arc::downgrade(&flag));
         flag
     }
 }

@@ -3,8 +3,8 @@
 //! It keeps nothing. With memory as the only level, a key's watch already tells a late load from a
 //! timely one.
 //!
-//! A write must still let the next loader in. With a shared table, the lock is named after the
-//! key's version. Without one, the holder's process releases the lock when it hears of the write.
+//! A write must still let the next loader in. With a version table, the lock is named after the
+//! key's counter. Without one, the holder's process releases the lock when it hears of the write.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,27 +14,22 @@ use crate::base::process::random;
 use crate::base::wait::Deadline;
 use crate::cache::memory::sync::{Mutex, lock};
 use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
-use crate::parts::versions::Version;
+use crate::parts::tables::Tables;
+use crate::parts::versions::Counter;
 use crate::{Expiry, LockGuard, Result};
 
 #[derive(Clone)]
 pub(crate) struct NoStore {
     cache: String,
     locks: Option<LoadLocks>,
-    shared_version: Option<VersionOf>,
+    tables: Option<Arc<Tables>>,
     /// The guard of each key that is being loaded, and the claim that it belongs to.
     held: Arc<Mutex<HashMap<String, (u64, LockGuard)>>>,
 }
 
-pub(crate) type VersionOf = Arc<dyn Fn(&str) -> Version + Send + Sync>;
-
 impl NoStore {
-    pub(crate) fn new(
-        cache: &str,
-        locks: Option<LoadLocks>,
-        shared_version: Option<VersionOf>,
-    ) -> Self {
-        Self { cache: cache.to_owned(), locks, shared_version, held: Arc::default() }
+    pub(crate) fn new(cache: &str, locks: Option<LoadLocks>, tables: Option<Arc<Tables>>) -> Self {
+        Self { cache: cache.to_owned(), locks, tables, held: Arc::default() }
     }
 }
 
@@ -61,7 +56,7 @@ impl Backend for NoStore {
         Ok(())
     }
 
-    fn claim(&self, keys: &[&str], _: IfHeld) -> Result<Box<dyn Leases>> {
+    fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
         let mut claim = Locks {
             no_store: self.clone(),
             taken: Taken::default(),
@@ -69,13 +64,20 @@ impl Backend for NoStore {
             keys: Vec::new(),
         };
         let Some(locks) = &self.locks else { return Ok(Box::new(claim)) };
+        let table = self.tables.as_ref().and_then(|tables| tables.versions());
         let name = |key: &&str| {
-            let version = self.shared_version.as_ref().map(|version| version(key).to_string());
+            let version = table.map(|table| table.sum(Counter::of_key(key)).to_string());
             let (cache, version) = (&self.cache, version.unwrap_or_default());
             format!("hostcache:{}:{cache}:lease:{key}:{version}", cache.len())
         };
         claim.taken = locks.try_take(keys.iter().map(name));
-        if self.shared_version.is_none() && !claim.is_contended() {
+        if let Some(table) = table.filter(|_| claim.is_contended() && if_held == IfHeld::Share) {
+            // The holder seems frozen. Under a new name, it will not be waited for at every expiry.
+            claim.taken = Taken::default();
+            keys.iter().for_each(|key| table.bump(Counter::of_key(key)));
+            claim.taken = locks.try_take(keys.iter().map(name));
+        }
+        if table.is_none() && !claim.is_contended() {
             for (key, guard) in keys.iter().zip(claim.taken.guards.drain(..)) {
                 let _replaced = lock(&self.held).insert((*key).to_owned(), (claim.id, guard));
                 claim.keys.push((*key).to_owned());

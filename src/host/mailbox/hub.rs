@@ -14,10 +14,11 @@ use crossbeam_channel::{Receiver, Sender};
 use notify::event::{ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use super::Mailbox;
 use super::channel::{Channel, is_message};
+use super::log_file::WAKE_FILE;
 use super::presence::Presence;
 use super::subscriber::{CHECK_INTERVAL, Mode, Subscriber};
+use super::{Mailbox, Medium};
 use crate::base::process::{PerProcess, lock, spawn};
 use crate::base::wait::Deadline;
 use crate::{Notifier, Result};
@@ -51,8 +52,10 @@ pub(super) struct Membership {
 pub(super) fn attach(mailbox: &Arc<Mailbox>, notifier: Notifier) -> Result<Membership> {
     static HUB: PerProcess<Hub> = PerProcess::new();
     let hub = HUB.get();
+    let announce =
+        |channel: &Channel| (mailbox.medium == Medium::Files).then(|| Presence::announce(channel));
     let (channel, presence) =
-        mailbox.place.run(|channel| Ok((channel.clone(), Presence::announce(channel))))?;
+        mailbox.place.run(|channel| Ok((channel.clone(), announce(channel).flatten())))?;
 
     // Held to the end, or the ticker would remove the watch as unused.
     let mut control = lock(&hub.control);
@@ -184,6 +187,10 @@ fn is_departure(kind: EventKind) -> bool {
 
 fn route(subscribers: &[Arc<Subscriber>], path: &Path) {
     let name = path.file_name().and_then(|name| name.to_str());
+    if name == Some(WAKE_FILE) {
+        // A log with nothing new is cheap to read, so the folder's spelling need not be matched.
+        return subscribers.iter().for_each(|subscriber| lock(&subscriber.inbox).read_log());
+    }
     let Some(name) = name.filter(|name| is_message(name)) else { return };
     let is_addressed = |subscriber: &Subscriber| path.parent() == Some(&subscriber.path);
     // The event is about a channel's own folder, whose name happens to end like a message's.

@@ -6,7 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use super::channel::{Channel, Serial, is_message};
+use super::log_file::LogReader;
 use super::outbox::MAX_OUTSTANDING;
+use super::{LOGGING_SOURCE, Medium};
 use crate::{Error, ErrorKind, Message, Notification, Notifier, Result};
 
 /// The most files that are listed or remembered. A fuller folder gives gaps.
@@ -15,6 +17,9 @@ const MAX_FILES: usize = 1 << 19;
 /// Past this many publishers, those with no message left in the folder are forgotten.
 const MAX_IDLE_SOURCES: usize = 4096;
 
+/// As many messages as the log can hold. Any more are read at the next check.
+const MAX_LOGGED_PER_READ: usize = 1 << 16;
+
 /// A name's hash, under a random key so that nobody can plant a collision.
 type Digest = u64;
 
@@ -22,6 +27,7 @@ pub(super) struct Inbox {
     pub(super) channel: Arc<Channel>,
     own_source: Arc<String>,
     notifier: Notifier,
+    log: Option<LogReader>,
     hasher: RandomState,
     /// The files that have been dealt with and may still be there.
     seen: HashSet<Digest>,
@@ -36,11 +42,13 @@ impl Inbox {
     pub(super) fn open(
         channel: Arc<Channel>,
         own_source: Arc<String>,
+        medium: Medium,
         notifier: Notifier,
     ) -> Result<Self> {
         let (hasher, seen, latest) = Default::default();
+        let log = (medium == Medium::Log).then(|| LogReader::open(&channel)).transpose()?;
         let mut inbox =
-            Self { channel, own_source, notifier, hasher, seen, latest, last_gap: None };
+            Self { channel, own_source, notifier, log, hasher, seen, latest, last_gap: None };
         for name in inbox.list()? {
             // A listing can miss a new file and yet hold its successor.
             for name in inbox.unseen_predecessors(&name).iter().chain([&name]) {
@@ -63,6 +71,7 @@ impl Inbox {
 
     /// Delivers whatever no event has announced, and forgets the files that are gone.
     pub(super) fn rescan(&mut self) {
+        self.read_log();
         match self.list() {
             Ok(names) => {
                 // If its publisher is new to us, no hole in the numbers would show it.
@@ -72,6 +81,30 @@ impl Inbox {
                 names.iter().for_each(|name| self.receive(name));
             }
             Err(error) => self.gap(error),
+        }
+    }
+
+    pub(super) fn read_log(&mut self) {
+        // Bounded, since the watcher's thread has other subscribers to serve.
+        for _ in 0..MAX_LOGGED_PER_READ {
+            match self.log.as_mut().and_then(LogReader::next) {
+                Some(Ok(bytes)) => self.deliver_bytes("the message log", &bytes),
+                Some(Err(reason)) => self.gap(reason),
+                None => return,
+            }
+        }
+    }
+
+    /// Moves to the channel's present log, if ours was deleted or replaced.
+    pub(super) fn rejoin_log(&mut self) {
+        if self.log.as_ref().is_some_and(|reader| !reader.log.file.is_current()) {
+            match LogReader::open(&self.channel) {
+                Ok(reader) => {
+                    self.log = Some(reader);
+                    self.gap("the message log was deleted or replaced");
+                }
+                Err(error) => self.gap(error),
+            }
         }
     }
 
@@ -90,8 +123,10 @@ impl Inbox {
     }
 
     fn is_new(&self, name: &str) -> bool {
+        let is_logged = |source: &str| self.log.is_some() && source.starts_with(LOGGING_SOURCE);
         is_message(name)
-            && Serial::parse(name).is_none_or(|serial| serial.source != *self.own_source)
+            && Serial::parse(name)
+                .is_none_or(|it| it.source != *self.own_source && !is_logged(it.source))
             && !self.seen.contains(&self.digest(name))
     }
 
@@ -157,19 +192,23 @@ impl Inbox {
             self.gap("a publisher's messages were deleted before they were read");
         }
         match self.channel.folder.read(name, Message::MAX_BYTES) {
-            Ok(Some(bytes)) => match Message::decode(&bytes) {
-                Ok(message) if message.source_id() == *self.own_source => {}
-                Ok(message) => {
-                    self.last_gap = None;
-                    self.notifier.send(Notification::Message(message));
-                }
-                Err(error) => self.skip(name, &error),
-            },
+            Ok(Some(bytes)) => self.deliver_bytes(name, &bytes),
             Ok(None) => self.gap("a message was deleted before it was read"),
             Err(error) => match error.kind() {
                 ErrorKind::Damaged | ErrorKind::PermissionDenied => self.skip(name, &error),
                 _ => self.gap(error.to_string().escape_debug()),
             },
+        }
+    }
+
+    fn deliver_bytes(&mut self, name: &str, bytes: &[u8]) {
+        match Message::decode(bytes) {
+            Ok(message) if message.source_id() == *self.own_source => {}
+            Ok(message) => {
+                self.last_gap = None;
+                self.notifier.send(Notification::Message(message));
+            }
+            Err(error) => self.skip(name, &error),
         }
     }
 

@@ -1,8 +1,11 @@
 //! A backplane whose messages are files in a folder.
 
+mod cache_channel;
 mod channel;
 mod hub;
 mod inbox;
+mod log_file;
+pub(crate) mod message_log;
 mod outbox;
 mod presence;
 mod subscriber;
@@ -11,6 +14,7 @@ mod sweep;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::cache_channel::CacheChannel;
 use self::channel::Channel;
 use self::outbox::Outbox;
 use super::directory::Area;
@@ -55,6 +59,29 @@ struct Mailbox {
     source_id: SourceId,
     message_ttl: Duration,
     poll_interval: Option<Duration>,
+    medium: Medium,
+}
+
+/// How a cache's writes reach the subscribers of its other handles.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Medium {
+    /// A file for each message, which release 0.1 also reads and writes.
+    Files,
+    /// The message log. Subscribers still read the files of other publishers.
+    Log,
+}
+
+/// Starts the source id of a handle whose files repeat what it has put in the message log.
+const LOGGING_SOURCE: &str = "hl";
+
+impl Mailbox {
+    fn source_id(&self) -> Arc<String> {
+        self.source_id.starting_with(if self.medium == Medium::Log {
+            LOGGING_SOURCE
+        } else {
+            SourceId::PREFIX
+        })
+    }
 }
 
 /// Configures a [`FileBackplane`].
@@ -89,6 +116,10 @@ impl FileBackplaneBuilder {
     /// # Errors
     /// Fails if either duration is zero, or the folder cannot be created.
     pub fn build(self) -> Result<FileBackplane> {
+        self.build_on(Medium::Files)
+    }
+
+    fn build_on(self, medium: Medium) -> Result<FileBackplane> {
         let Self { directory, channel, message_ttl, poll_interval } = self;
         if message_ttl.is_zero() {
             return Err(Error::config("message_ttl must be above zero"));
@@ -97,7 +128,8 @@ impl FileBackplaneBuilder {
             return Err(Error::config("poll_interval must be above zero"));
         }
         let place = Place::open(&directory, Area::Channels, &channel)?;
-        let mailbox = Mailbox { place, source_id: SourceId::default(), message_ttl, poll_interval };
+        let mailbox =
+            Mailbox { place, source_id: SourceId::default(), message_ttl, poll_interval, medium };
         Ok(FileBackplane { mailbox: Arc::new(mailbox), outbox: PerProcess::new() })
     }
 }
@@ -121,15 +153,15 @@ impl FileBackplane {
         }
     }
 
-    /// Whether any handle, this one included, may have a subscription to the channel.
-    pub(crate) fn has_listeners(&self) -> bool {
+    /// Whether any handle, this one included, may have a subscription that needs files.
+    fn has_listeners(&self) -> bool {
         self.mailbox.place.run(|channel| presence::is_anyone_in(channel)).unwrap_or(true)
     }
 }
 
 impl Backplane for FileBackplane {
     fn publish(&self, action: Action, key: &str) -> Result<()> {
-        let message = Message::new(&self.mailbox.source_id.get(), action, key)?;
+        let message = Message::new(&self.mailbox.source_id(), action, key)?;
         self.outbox.get().send(&self.mailbox, &message)
     }
 

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::Mailbox;
 use super::channel::Channel;
 use super::inbox::Inbox;
 use super::presence::Presence;
 use super::sweep::{Effort, SWEEP_INTERVAL, sweep};
+use super::{Mailbox, Medium};
 use crate::base::process::lock;
 use crate::base::sys::RESCAN_INTERVAL;
 use crate::base::wait::Deadline;
@@ -98,7 +98,7 @@ impl Subscriber {
         };
         Ok(Self {
             path: channel.folder.path.clone(),
-            inbox: Mutex::new(Inbox::open(channel, mailbox.source_id.get(), notifier)?),
+            inbox: Mutex::new(Inbox::open(channel, mailbox.source_id(), mailbox.medium, notifier)?),
             upkeep: Mutex::new(upkeep),
             mailbox: mailbox.clone(),
         })
@@ -127,7 +127,8 @@ impl Subscriber {
         watch: impl Fn(&Arc<Channel>) -> notify::Result<()>,
     ) {
         let mut loss = None;
-        if !upkeep.presence.as_ref().is_some_and(|presence| presence.is_visible_in(&channel)) {
+        let is_visible = upkeep.presence.as_ref().is_some_and(|it| it.is_visible_in(&channel));
+        if self.mailbox.medium == Medium::Files && !is_visible {
             upkeep.presence = Presence::announce(&channel);
             loss = upkeep.presence.as_ref().map(|_| "publishers could not tell that it listens");
         }
@@ -137,6 +138,9 @@ impl Subscriber {
             upkeep.channel = channel.clone();
             loss = Some("the folder was deleted or replaced");
         }
+        lock(&self.inbox).rejoin_log();
+        // For a publisher that died before it woke anybody.
+        lock(&self.inbox).read_log();
         let mut new_mode = None;
         if is_replaced || upkeep.mode == Mode::FallingBack && upkeep.next_watch_attempt.has_passed()
         {

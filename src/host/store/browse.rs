@@ -1,50 +1,52 @@
-//! Reads a store's entries without renewing them or counting a use.
+//! Reads a cache's entries without renewing them or counting a use.
 
 use std::ops::ControlFlow;
 
-use super::entry::{Entry, MAX_SHARD_NAMES};
-use super::{FileStore, Namespace};
-use crate::Result;
-use crate::parts::backend::{Address, Backend, Browse, Found};
+use super::format1::{Format1, migrate};
+use super::record::{Kind, Name};
+use super::shard::{Damage, SHARDS, Use};
+use super::shards::Shards;
+use crate::host::directory::Area;
+use crate::parts::backend::{Address, Browse, Found};
+use crate::{Directory, Result};
 
-impl FileStore {
-    pub(crate) fn into_browser(self) -> Box<dyn Browse> {
-        Box::new(self.0)
+/// Looking does not convert a store of format 1, since that would lock out the processes using it.
+pub(crate) fn browse(directory: &Directory, cache: &str) -> Result<Box<dyn Browse>> {
+    let folder = directory.folder(Area::Caches, cache)?;
+    if migrate::has_format_1_table(&folder)? {
+        return Ok(Box::new(Format1(folder)));
     }
+    Ok(Box::new(migrate::open(folder)?))
 }
 
-impl Browse for Namespace {
-    fn backend(&self) -> &dyn Backend {
-        self
-    }
-
-    fn peek(&self, key: &str) -> Found {
-        let (shards, name) = (self.store.place.current()?, self.entry_name(Address::Entry(key))?);
-        let Some(folder) = shards.existing(name.shard)? else { return Ok(None) };
-        Ok(shards
-            .read_settled(name.shard, || Entry::read(&folder, &name))?
-            .map(|entry| entry.value))
+impl Browse for Shards {
+    fn peek(&self, address: Address<'_>) -> Found {
+        let name = Name::of("", address);
+        self.read(&name, Use::Uncounted)?.map_or(Ok(None), |stored| self.value_of(&name, stored))
     }
 
     fn scan(&self, visit: &mut dyn FnMut(&str, Found) -> ControlFlow<()>) -> Result<()> {
-        let (shards, prefix) =
-            (self.store.place.current()?, self.entry_name(Address::Entry(""))?.full_key);
-        for index in 0..=u8::MAX {
-            let Some(folder) = shards.existing(index)? else { continue };
-            // Leases, pinned markers and temporary files all have a dot.
-            for name in folder.names(MAX_SHARD_NAMES)?.iter().filter(|name| !name.contains('.')) {
-                let next = match shards.read_settled(index, || Entry::read_file(&folder, name)) {
-                    Ok(Some(Entry { full_key, value, .. })) if full_key.starts_with(&prefix) => {
-                        visit(&String::from_utf8_lossy(&full_key[prefix.len()..]), Ok(Some(value)))
+        let ours = Name::of("", Address::Entry(""));
+        let mut scan_shard = |index| {
+            let shard = match self.shard(index).1 {
+                Ok(Some(shard)) => shard,
+                Ok(None) => return ControlFlow::Continue(()),
+                Err(error) => return visit("", Err(error)),
+            };
+            shard.index().iter().try_for_each(|word| {
+                match shard.through(word, |at| shard.record(at)) {
+                    Ok(Some((name, stored))) => {
+                        match name.within(&ours).filter(|_| name.kind == Kind::Entry) {
+                            Some(key) => visit(key, self.value_of(&name, stored)),
+                            None => ControlFlow::Continue(()),
+                        }
                     }
-                    Ok(_) => continue,
-                    Err(error) => visit("", Err(error)),
-                };
-                if next.is_break() {
-                    return Ok(());
+                    Ok(None) => ControlFlow::Continue(()),
+                    Err(Damage) => visit("", Err(self.damaged(index, shard.id))),
                 }
-            }
-        }
+            })
+        };
+        _ = (0..SHARDS).try_for_each(&mut scan_shard);
         Ok(())
     }
 }

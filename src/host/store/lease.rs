@@ -1,206 +1,166 @@
-//! A key's lease is a name in its shard that leads to a file which the holder has locked.
+//! A key's lease is a record in the key's shard, with the token of a holder that is alive.
 //!
-//! A write revokes the lease by removing the name, and a dead holder's lock is released by the
-//! OS. The name is checked, made and removed only under the shard's lock. All the leases of one
-//! claim are links to one file, so that a large batch needs few descriptors.
+//! A write revokes the lease by removing that record, under the same lock as its own change.
 
-use std::collections::HashMap;
-use std::fs::File;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entry::EntryName;
-use super::shard::{Shard, Shards, WRITE_LOCK_TIMEOUT};
-use super::{Namespace, is_disk_full};
-use crate::base::process::Origin;
-use crate::base::sys::{self, FileId, FileRole, OpenMode};
+use super::files::Files;
+use super::holder::{Holder, Token};
+use super::record::Name;
+use super::shard::{Use, shard_of};
+use super::shards::Shards;
+use super::writer::{IfEmpty, NewRecord, Writer};
+use crate::Result;
+use crate::base::clock::Timestamp;
 use crate::base::wait::{Backoff, Deadline};
 use crate::host::flock;
-use crate::host::folder::Staged;
-use crate::host::place::Contents;
 use crate::parts::backend::{IfHeld, Leases, Put};
-use crate::{ErrorKind, Result};
-
-/// NTFS allows 1,024 names for a file.
-const LEASES_PER_FILE: usize = 1000;
+use crate::parts::expiry::Lifetime;
 
 /// A release wakes waiters at once. They notice a revocation at this pace.
 const REVOCATION_BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(2), Duration::from_millis(25));
 
-/// A name that cannot be removed in this time is left for the next claim or sweep.
-const RELEASE_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// Opens the lease `name` if it has a live holder, and otherwise removes whatever is there.
-pub(super) fn holder_of(shard: &Shard<'_>, name: &str) -> Result<Option<(File, FileId)>> {
-    match shard.folder.open(name, OpenMode::Read) {
-        Ok(None) => return Ok(None),
-        Ok(Some((file, info))) => {
-            if !flock::try_shared(&file).map_err(shard.folder.failed("lock", name))? {
-                return Ok(Some((file, info.id)));
-            }
-            flock::unlock(&file);
-        }
-        Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::PermissionDenied) => {
-            log::warn!("removing a file that is not a lease: {error}");
-        }
-        Err(error) => return Err(error),
-    }
-    shard.folder.remove(name).map(|()| None)
+pub(super) struct FileLeases {
+    files: Arc<Files>,
+    shards: Arc<Shards>,
+    /// Each key's name and the token in its lease, until it is committed.
+    leases: Vec<Option<(Name<'static>, Token)>>,
+    ours: Option<Holder>,
+    /// The other holders that were found alive.
+    others: HashSet<Token>,
 }
 
-pub(super) struct FileLeases {
-    namespace: Namespace,
-    shards: Arc<Shards>,
-    /// Each key's lease, until it is committed.
-    leases: Vec<Option<(EntryName, FileId)>>,
-    /// The files that we have locked.
-    held: Vec<(File, FileId)>,
-    /// Other holders' files, kept open so that their ids are not reused.
-    shared: HashMap<FileId, File>,
-    origin: Origin,
+/// A damaged lease counts as none, and the next claim replaces it.
+fn token_of(shards: &Shards, name: &Name<'_>) -> Option<Token> {
+    Token::read(&shards.read(&name.lease(), Use::Uncounted).ok()??.packed)
+}
+
+fn locked_token_of(writer: &Writer<'_>, name: &Name<'_>) -> Option<Token> {
+    Token::read(&writer.shard.read(&name.lease(), Use::Uncounted).ok()??.packed)
 }
 
 impl FileLeases {
     pub(super) fn claim(
-        namespace: &Namespace,
+        files: &Arc<Files>,
         shards: &Arc<Shards>,
-        names: &[EntryName],
+        names: &[Name<'_>],
         if_held: IfHeld,
     ) -> Result<Self> {
-        let mut claim = Self {
-            namespace: namespace.clone(),
-            shards: shards.clone(),
-            leases: Vec::with_capacity(names.len()),
-            held: Vec::new(),
-            shared: HashMap::new(),
-            origin: Origin::here(),
-        };
-        for names in names.chunks(LEASES_PER_FILE) {
-            let mut ours = None;
-            for name in names {
-                let (shard, lease) = (shards.lock(name.shard)?, name.lease());
-                let id = if let Some((file, id)) = holder_of(&shard, &lease)? {
-                    claim.shared.insert(id, file);
-                    id
-                } else {
-                    let (staged, id) = match &mut ours {
-                        Some(ours) => ours,
-                        None => ours.insert(claim.lock_new_file(shards)?),
-                    };
-                    staged.link_into(&shard.folder, &lease)?;
-                    *id
-                };
-                claim.leases.push(Some((name.clone(), id)));
-                if if_held == IfHeld::Stop && claim.is_contended() {
-                    return Ok(claim);
-                }
+        let (files, shards, leases) =
+            (files.clone(), shards.clone(), Vec::with_capacity(names.len()));
+        let mut claim = Self { files, shards, leases, ours: None, others: HashSet::new() };
+        for name in names {
+            let token = claim.take_or_share(name)?;
+            claim.leases.push(Some((name.clone().into_owned(), token)));
+            if if_held == IfHeld::Stop && claim.is_contended() {
+                break;
             }
         }
         Ok(claim)
     }
 
-    fn lock_new_file<'s>(&mut self, shards: &'s Shards) -> Result<(Staged<'s>, FileId)> {
-        let failed = shards.folder.failed("lock a lease in", "");
-        let staged = shards.folder.stage(&[], FileRole::Lock)?;
-        let file = staged.file.try_clone().map_err(&failed)?;
-        let id = sys::file_info(&file).map_err(&failed)?.id;
-        if !flock::try_exclusive(&file).map_err(&failed)? {
-            return Err(failed(std::io::ErrorKind::WouldBlock.into()));
-        }
-        self.held.push((file, id));
-        Ok((staged, id))
-    }
-
-    fn commit_one(&self, name: &EntryName, id: FileId, put: &Put<'_>) -> Result<bool> {
-        let store = &self.namespace.store;
-        let header = store.header_for(&self.shards, name, put.value, put.expiry)?;
-        let Some(shard) = self.shards.lock_existing(name.shard, WRITE_LOCK_TIMEOUT)? else {
-            return Ok(false);
-        };
-        // After a wipe, the writes that would have revoked this lease went to another folder.
-        if !shard.folder.holds(&name.lease(), id) || !self.shards.is_current() {
-            return Ok(false);
-        }
-        let is_allowed = put.replaces.allows_commit(&store.peek(&shard.folder, name));
-        let written = is_allowed.then(|| shard.put(name, &header, put.value, self.own_file()));
-        if let Some(Err(error)) = &written
-            && is_disk_full(error)
-        {
-            // The lease stays for the next attempt, so that a write in between still revokes it.
-            if let Some(partly_written) = self.own_file() {
-                partly_written.set_len(0).ok();
+    /// System calls are made between the locked steps, so that they hold up no writer.
+    fn take_or_share(&mut self, name: &Name<'_>) -> Result<Token> {
+        let (shards, now) = (&self.shards, self.files.clock.now());
+        let mut seen = token_of(shards, name);
+        loop {
+            if let Some(other) = seen
+                && (self.others.contains(&other) || other.live_holder(&shards.folder)?.is_some())
+            {
+                self.others.insert(other);
+                return Ok(other);
             }
-            return Err(error.clone());
+            let ours = match &self.ours {
+                Some(ours) => ours.token,
+                None => self.ours.insert(Holder::new(&shards.folder)?).token,
+            };
+            let (lease, lifetime) = (name.lease(), Lifetime::default());
+            let record =
+                NewRecord { name: &lease, value: &ours.0, lifetime, expires_at: Timestamp::NEVER };
+            seen = shards.edit(
+                shard_of(name),
+                IfEmpty::Create,
+                now,
+                |writer| match locked_token_of(writer, name) {
+                    found if found == seen || found.is_none() => {
+                        writer.put(&record).map(|()| Some(ours))
+                    }
+                    found => Ok(found),
+                },
+            )?;
+            if seen == Some(ours) {
+                return Ok(ours);
+            }
         }
-        // Whatever else became of the write, the lease ends before the shard is unlocked.
-        shard.folder.remove(&name.lease())?;
-        drop(shard);
-        let Some(growth) = written.transpose()? else { return Ok(false) };
-        store.make_room(&self.shards, growth);
-        Ok(true)
     }
 
-    /// The file of a single lease that we hold, if it could serve as an entry while still locked.
-    fn own_file(&self) -> Option<&File> {
-        let is_usable = sys::LOCKS_ARE_ADVISORY && self.leases.len() == 1;
-        self.held.first().filter(|_| is_usable).map(|(file, _)| file)
+    fn commit_one(&self, name: &Name<'_>, token: Token, put: &Put<'_>) -> Result<bool> {
+        // After a wipe, the writes that would have revoked this lease went to another folder.
+        if !self.shards.is_current() {
+            return Ok(false);
+        }
+        self.files.put(&self.shards, name, put, |writer, record| {
+            if locked_token_of(writer, name) != Some(token) {
+                return Ok(false);
+            }
+            let is_allowed = put.replaces.allows_commit(&writer.present_value(name));
+            if is_allowed {
+                // If this fails the lease stays, so that a write before the retry still revokes it.
+                writer.put(record)?;
+            }
+            // The commit must not start over now. A lease that is left ends with its holder.
+            writer.remove(&name.lease()).ok();
+            Ok(is_allowed)
+        })
     }
 
     /// Ends the leases that we still hold.
     fn release(&mut self) {
-        let held = std::mem::take(&mut self.held);
-        // A forked child's copy must leave the parent's leases alone.
-        if !self.origin.is_here() {
-            return;
+        let Some(ours) = self.ours.take().filter(Holder::is_ours) else { return };
+        let now = self.files.clock.now();
+        for (name, _) in self.leases.iter().flatten().filter(|(_, token)| *token == ours.token) {
+            let remove = |writer: &Writer<'_>| match locked_token_of(writer, name) {
+                Some(token) if token == ours.token => writer.remove(&name.lease()),
+                _ => Ok(()),
+            };
+            // A lease that stays behind has no live holder, so the next claim takes it over.
+            self.shards.edit(shard_of(name), IfEmpty::Skip, now, remove).ok();
         }
-        let deadline = Deadline::after(RELEASE_TIMEOUT);
-        for (name, id) in self.leases.iter().flatten() {
-            if held.iter().any(|(_, held)| held == id)
-                && let Ok(Some(shard)) = self.shards.lock_existing(name.shard, deadline.remaining())
-                && shard.folder.holds(&name.lease(), *id)
-            {
-                shard.folder.remove(&name.lease()).ok();
-            }
-        }
-        held.iter().for_each(|(file, _)| flock::unlock(file));
+        ours.release(&self.shards.folder);
     }
 }
 
 impl Leases for FileLeases {
     fn is_contended(&self) -> bool {
-        !self.shared.is_empty()
+        !self.others.is_empty()
     }
 
     fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
         self.release();
         let mut leases = self.leases.iter().flatten();
-        let Some((name, id)) = leases.find(|(_, id)| self.shared.contains_key(id)) else {
+        let Some((name, token)) = leases.find(|(_, token)| self.others.contains(token)) else {
             return Ok(());
         };
-        let Some(folder) = self.shards.existing(name.shard)? else { return Ok(()) };
-        let (lease, mut backoff) = (name.lease(), REVOCATION_BACKOFF);
-        while !deadline.has_passed() && self.shards.is_current() {
-            let opened = folder.open(&lease, OpenMode::Read)?;
-            let Some((file, _)) = opened.filter(|(_, info)| info.id == *id) else { break };
-            if flock::try_shared(&file).map_err(folder.failed("lock", &lease))? {
-                flock::unlock(&file);
-                break;
-            }
-            flock::await_release(*id, backoff.pause().min(deadline.remaining()), file);
+        let (shards, mut backoff) = (&self.shards, REVOCATION_BACKOFF);
+        while !deadline.has_passed()
+            && shards.is_current()
+            && token_of(shards, name) == Some(*token)
+        {
+            let Some((file, id)) = token.live_holder(&shards.folder)? else { break };
+            flock::await_release(id, backoff.pause().min(deadline.remaining()), file);
         }
         Ok(())
     }
 
     fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
         let commit = |(index, put): (usize, &Option<Put<'_>>)| {
-            let (Some((name, id)), Some(put)) = (&self.leases[index], put) else {
+            let (Some((name, token)), Some(put)) = (&self.leases[index], put) else {
                 return Ok(false);
             };
-            let is_stored =
-                self.namespace.store.with_disk_space(&self.shards, put.value.len(), || {
-                    self.commit_one(name, *id, put)
-                })?;
+            let is_stored = self.commit_one(name, *token, put)?;
             self.leases[index] = None;
             Ok(is_stored)
         };

@@ -1,218 +1,307 @@
-//! One of a store's 256 folders, and its write lock.
+//! A shard's file, and reading it with no lock and no system call.
 //!
-//! Every change to an entry or a lease happens under its shard's lock. The lock is held for a
-//! few system calls, never across user code, and never together with another shard's.
+//! The file is a header, a hash index and a circular log of records. A record exists once a slot
+//! of the index points to it, so one atomic step commits a write. The index is never rebuilt from
+//! the log, which is why damage can lose a record but not revive one.
 
-use std::fs::File;
-use std::io;
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 
-use super::entry::EntryName;
-use super::format::Header;
-use super::usage::{BLOCK_BYTES, Usage, footprint};
-use crate::base::sys::{self, FileRole, OpenMode};
-use crate::base::wait::Deadline;
-use crate::host::flock::{self, BRIEF_BACKOFF};
-use crate::host::folder::{Folder, if_present};
-use crate::host::place::Contents;
-use crate::{Error, ErrorKind, Result};
+use super::record::{Head, Name};
+use crate::base::circle::{Circle, WORD_BYTES};
+use crate::base::sys::Words;
 
-/// Only a process that was stopped in mid-write makes another wait this long.
-pub(super) const WRITE_LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const SHARDS: usize = 64;
+pub(crate) const PAGE_BYTES: usize = 4096;
 
-/// A store's open folder.
-#[derive(Debug)]
-pub(super) struct Shards {
-    pub(super) folder: Folder,
-    pub(super) usage: Usage,
+const MAGIC: u64 = u64::from_ne_bytes(*b"HCSHARD\x01");
+const HEADER_WORDS: usize = 16;
+const BUCKET_SLOTS: usize = 8;
+const MIN_BUCKETS: usize = 8;
+
+/// The index is sized to be this many hundredths full when the log is. A name may lie in either of
+/// two buckets, so both are then almost never full.
+const INDEX_LOAD: usize = 55;
+
+/// A torn read can look like damage, but not this many times over with the slot unchanged.
+const READS_BEFORE_DAMAGE: usize = 3;
+
+/// The words of the header. All after `Lock` are changed only under it.
+#[derive(Clone, Copy)]
+pub(crate) enum Field {
+    Magic,
+    Buckets,
+    /// The file's length in words, plus its buckets.
+    Check,
+    Lock = 4,
+    /// Where the next record goes, and where the oldest lies. Both count words through all laps.
+    Head,
+    Tail,
+    LiveWords,
+    Records,
+    /// The longest record there has been. The log keeps room to move one such.
+    LongestRecord,
+    LargeBytes,
+    /// No record expires sooner.
+    FirstExpiry,
+    NextReaping,
 }
 
-impl Contents for Shards {
-    fn open(folder: Folder) -> Result<Self> {
-        Ok(Self { usage: Usage::open(&folder)?, folder })
-    }
-
-    fn is_current(&self) -> bool {
-        self.usage.file.is_current()
-    }
-}
-
-fn folder_name(shard: u8) -> String {
-    format!("{shard:02x}")
-}
-
-impl Shards {
-    /// For reading without the lock. `None` if nothing was ever stored there.
-    pub(super) fn existing(&self, shard: u8) -> Result<Option<Folder>> {
-        self.folder.existing_child(&folder_name(shard))
-    }
-
-    /// Runs `read` without the lock. What looks like damage is read again with no writer at work.
-    pub(super) fn read_settled<T>(&self, shard: u8, read: impl Fn() -> Result<T>) -> Result<T> {
-        match read() {
-            Err(error) if error.kind() == ErrorKind::Damaged => {
-                let _no_writer = self.lock_existing(shard, WRITE_LOCK_TIMEOUT)?;
-                read()
-            }
-            settled => settled,
-        }
-    }
-
-    /// Locks a shard, creating it if need be.
-    pub(super) fn lock(&self, shard: u8) -> Result<Shard<'_>> {
-        self.lock_folder(shard, self.folder.child(&folder_name(shard))?, WRITE_LOCK_TIMEOUT)
-    }
-
-    /// Locks a shard if it exists. It creates nothing, so it works on a full disk.
-    pub(super) fn lock_existing(&self, shard: u8, timeout: Duration) -> Result<Option<Shard<'_>>> {
-        self.existing(shard)?.map(|folder| self.lock_folder(shard, folder, timeout)).transpose()
-    }
-
-    /// `folder` was opened for this call alone, so its lock excludes threads too.
-    fn lock_folder(&self, index: u8, folder: Folder, timeout: Duration) -> Result<Shard<'_>> {
-        let (deadline, mut backoff) = (Deadline::after(timeout), BRIEF_BACKOFF);
-        while !folder
-            .handle
-            .lock_target()
-            .and_then(flock::try_exclusive)
-            .map_err(folder.failed("lock", ""))?
-        {
-            if deadline.has_passed() {
-                let why = format!("another process has held the lock for {timeout:?}");
-                return Err(folder.failed("lock", "")(io::Error::new(
-                    io::ErrorKind::TimedOut,
-                    why,
-                )));
-            }
-            deadline.sleep(backoff.pause());
-        }
-        Ok(Shard { folder, index, usage: &self.usage })
-    }
-}
-
-/// A locked shard.
-pub(super) struct Shard<'a> {
-    pub(super) folder: Folder,
-    pub(super) index: u8,
-    usage: &'a Usage,
-}
-
-/// What a write did to the store's size.
+/// A word of the index: 24 bits of a name's hash, two flags, and the record's place plus one.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Growth {
-    None,
-    Bytes(u64),
-}
+pub(crate) struct Slot(pub(crate) u64);
 
-impl Shard<'_> {
-    /// Writes an entry. If that fails, the old entry is removed, since it is outdated either way.
-    ///
-    /// `lease` is the file of the key's lease, if it has no other name. Where there is no entry
-    /// yet, it becomes the entry, which saves creating one file and deleting another.
-    pub(super) fn put(
-        &self,
-        name: &EntryName,
-        header: &Header,
-        value: &[u8],
-        lease: Option<&File>,
-    ) -> Result<Growth> {
-        self.overwrite(name, header, value, lease).map_err(|error| {
-            self.remove(&name.file).ok();
-            error.uncertain()
-        })
+impl Slot {
+    pub(crate) const EMPTY: Self = Self(0);
+    /// The record was read since eviction last passed it.
+    pub(crate) const USED: u64 = 1 << 39;
+    /// The shard is being replaced, and this slot will never change again.
+    pub(crate) const FROZEN: u64 = 1 << 38;
+    const PLACE: u64 = Self::FROZEN - 1;
+    const TAG_SHIFT: u32 = 40;
+
+    #[inline]
+    pub(crate) fn load(word: &AtomicU64) -> Self {
+        Self(word.load(SeqCst))
     }
 
-    fn overwrite(
-        &self,
-        name: &EntryName,
-        header: &Header,
-        value: &[u8],
-        lease: Option<&File>,
-    ) -> Result<Growth> {
-        let failed = self.folder.failed("write", &name.file);
-        let old = match self.folder.open(&name.file, OpenMode::ReadWrite) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::PermissionDenied) =>
-            {
-                log::warn!("replacing a file that is not an entry: {error}");
-                self.remove(&name.file)?;
-                None
-            }
-            opened => opened?,
+    pub(crate) fn new(name: &Name<'_>, at: usize) -> Self {
+        Self(Self::tag_of(name) << Self::TAG_SHIFT).moved_to(at)
+    }
+
+    pub(crate) fn moved_to(self, at: usize) -> Self {
+        Self(self.0 & !(Self::PLACE | Self::FROZEN) | (at as u64 + 1))
+    }
+
+    #[inline]
+    fn tag_of(name: &Name<'_>) -> u64 {
+        (name.hash >> 8 ^ name.kind as u64) & 0xff_ffff
+    }
+
+    #[inline]
+    pub(crate) fn may_be(self, name: &Name<'_>) -> bool {
+        self.0 >> Self::TAG_SHIFT == Self::tag_of(name)
+    }
+
+    #[inline]
+    pub(crate) fn place(self) -> Option<usize> {
+        usize::try_from(self.0 & Self::PLACE).ok()?.checked_sub(1)
+    }
+
+    #[inline]
+    pub(crate) fn is_used(self) -> bool {
+        self.0 & Self::USED != 0
+    }
+}
+
+#[inline]
+pub(crate) fn shard_of(name: &Name<'_>) -> usize {
+    name.hash as usize % SHARDS
+}
+
+/// How a shard's file is divided.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Geometry {
+    pub(crate) words: usize,
+    pub(crate) buckets: usize,
+}
+
+impl Geometry {
+    /// For a log of at least `log_words`, whose records have `record_words` on average.
+    pub(crate) fn new(log_words: usize, record_words: usize) -> Self {
+        let buckets_for = |log_words: usize| {
+            (log_words * 100 / (record_words.max(1) * INDEX_LOAD * BUCKET_SLOTS)).max(MIN_BUCKETS)
         };
-        let len = header.file_len() as u64;
-        // A write to one page is whole even if the writer is killed. A file with a second name
-        // may be somebody's planted hard link.
-        if let Some((file, info)) = &old
-            && len.max(info.len) <= BLOCK_BYTES
-            && info.links == 1
-        {
-            sys::write_at(file, &[&header.encode(), &name.full_key[..], value].concat(), 0)
-                .map_err(&failed)?;
-            if len < info.len {
-                file.set_len(len).map_err(failed)?;
-            }
-            return Ok(Growth::None);
-        }
-        let old = old.map(|(_, info)| footprint(info.len));
-        // Counted first, so that a killed writer leaves the count too high, never too low.
-        let before = self.usage.of(self.index);
-        self.usage.set(self.index, before.saturating_add(footprint(len)));
-        let written = self.write_new_file(name, header, value, old, lease);
-        if written.is_err() {
-            self.usage.set(self.index, before);
-        }
-        written?;
-        self.uncount(old.unwrap_or(0));
-        Ok(match footprint(len).saturating_sub(old.unwrap_or(0)) {
-            0 => Growth::None,
-            bytes => Growth::Bytes(bytes),
-        })
+        // Twice, so that the index also covers what rounding up to a page adds to the log.
+        let rounded = Self::with_buckets(log_words, buckets_for(log_words));
+        let buckets = buckets_for(rounded.log_words())
+            .min((rounded.words - HEADER_WORDS - log_words) / BUCKET_SLOTS);
+        Self { buckets, ..rounded }
     }
 
-    fn write_new_file(
-        &self,
-        name: &EntryName,
-        header: &Header,
-        value: &[u8],
-        old: Option<u64>,
-        lease: Option<&File>,
-    ) -> Result<()> {
-        let (folder, failed) = (&self.folder, self.folder.failed("write", &name.file));
-        let start = [&header.encode(), &name.full_key[..]].concat();
-        if let (None, Some(file)) = (old, lease) {
-            return sys::write_at(file, &start, 0)
-                .and_then(|()| sys::write_at(file, value, start.len() as u64))
-                .and_then(|()| folder.handle.rename(&name.lease(), &folder.handle, &name.file))
-                .map_err(failed);
-        }
-        let staged = folder.stage(&start, FileRole::Data)?;
-        sys::write_at(&staged.file, value, start.len() as u64).map_err(failed)?;
-        match old {
-            Some(_) => staged.replace(&name.file),
-            None => staged.rename_into(folder, &name.file),
-        }
+    pub(crate) fn with_buckets(log_words: usize, buckets: usize) -> Self {
+        let words = HEADER_WORDS + buckets * BUCKET_SLOTS + log_words;
+        Self { words: words.next_multiple_of(PAGE_BYTES / WORD_BYTES), buckets }
     }
 
-    /// Removes an entry's file, if it is there.
-    pub(super) fn remove(&self, file: &str) -> Result<()> {
-        let failed = |cause| Error::io("remove", &self.folder.path.join(file), cause);
-        if let Some(info) = if_present(self.folder.handle.info(file)).map_err(failed)? {
-            self.folder.remove(file)?;
-            self.uncount(footprint(info.len));
-        }
-        Ok(())
+    pub(crate) fn slots(self) -> usize {
+        self.buckets * BUCKET_SLOTS
     }
 
-    fn uncount(&self, bytes: u64) {
-        self.usage.set(self.index, self.usage.of(self.index).saturating_sub(bytes));
+    pub(crate) fn log_words(self) -> usize {
+        self.words - HEADER_WORDS - self.slots()
+    }
+
+    pub(crate) fn bytes(self) -> u64 {
+        (self.words * WORD_BYTES) as u64
     }
 }
 
-impl Drop for Shard<'_> {
-    fn drop(&mut self) {
-        if let Ok(file) = self.folder.handle.lock_target() {
-            flock::unlock(file);
+/// A record that a reader found whole. It may have expired.
+pub(crate) struct Stored {
+    pub(crate) head: Head,
+    /// Empty if the value has a file of its own.
+    pub(crate) packed: Vec<u8>,
+}
+
+/// A slot points to something that is not a whole record.
+#[derive(Debug)]
+pub(crate) struct Damage;
+
+/// Whether a read makes a record less likely to be evicted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    Counted,
+    Uncounted,
+}
+
+#[derive(Debug)]
+pub(crate) struct Shard {
+    /// Names the file.
+    pub(crate) id: u64,
+    pub(crate) geometry: Geometry,
+    words: Words,
+}
+
+impl Shard {
+    /// Makes an empty shard of words that are all zero.
+    pub(crate) fn format(id: u64, words: Words, buckets: usize) -> Self {
+        let shard = Self { id, geometry: Geometry { words: words.len(), buckets }, words };
+        shard.set(Field::Magic, MAGIC);
+        shard.set(Field::Buckets, buckets as u64);
+        shard.set(Field::Check, (shard.words.len() + buckets) as u64);
+        shard.set(Field::FirstExpiry, u64::MAX);
+        shard
+    }
+
+    pub(crate) fn open(id: u64, words: Words) -> Result<Self, Damage> {
+        let header = words.get(..HEADER_WORDS).ok_or(Damage)?;
+        let [magic, buckets, check] = [Field::Magic, Field::Buckets, Field::Check]
+            .map(|it| header[it as usize].load(Relaxed));
+        // The log must be longer than any record's head.
+        let most_buckets = words.len().saturating_sub(2 * HEADER_WORDS) / BUCKET_SLOTS;
+        let is_whole = magic == MAGIC
+            && (1..=most_buckets as u64).contains(&buckets)
+            && check == words.len() as u64 + buckets;
+        let geometry = Geometry { words: words.len(), buckets: buckets as usize };
+        is_whole.then_some(Self { id, geometry, words }).ok_or(Damage)
+    }
+
+    #[inline]
+    pub(crate) fn field(&self, field: Field) -> &AtomicU64 {
+        &self.words[field as usize]
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, field: Field) -> u64 {
+        self.field(field).load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, field: Field, value: u64) {
+        self.field(field).store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> &[AtomicU64] {
+        &self.words[HEADER_WORDS..][..self.geometry.slots()]
+    }
+
+    #[inline]
+    pub(crate) fn log(&self) -> Circle<'_> {
+        Circle(&self.words[HEADER_WORDS + self.geometry.slots()..])
+    }
+
+    #[inline]
+    fn buckets(&self, name: &Name<'_>) -> [&[AtomicU64]; 2] {
+        let second = (name.hash ^ name.kind as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        [name.hash, second].map(|hash| {
+            let bucket = ((hash >> 32) * self.geometry.buckets as u64) >> 32;
+            &self.index()[bucket as usize * BUCKET_SLOTS..][..BUCKET_SLOTS]
+        })
+    }
+
+    /// Every slot that could hold `name`.
+    #[inline]
+    pub(crate) fn slots_for(&self, name: &Name<'_>) -> impl Iterator<Item = &AtomicU64> + use<'_> {
+        let [first, second] = self.buckets(name);
+        first.iter().chain(second)
+    }
+
+    /// The first bucket is preferred while it is half empty, so that most reads look at just one.
+    pub(crate) fn free_slot(&self, name: &Name<'_>) -> Option<&AtomicU64> {
+        let is_free = |word: &&AtomicU64| Slot::load(word).place().is_none();
+        let [first, second] = self.buckets(name);
+        let room = first.iter().filter(is_free).count();
+        let prefers_first =
+            room >= BUCKET_SLOTS / 2 || room >= second.iter().filter(is_free).count();
+        (if prefers_first { first } else { second }).iter().find(is_free)
+    }
+
+    #[inline]
+    pub(crate) fn read(&self, name: &Name<'_>, counting: Use) -> Result<Option<Stored>, Damage> {
+        for word in self.slots_for(name).filter(|word| Slot::load(word).may_be(name)) {
+            let read = |at| self.record_named(at, name);
+            if let Some(stored) = self.through(word, read)?.flatten() {
+                if counting == Use::Counted {
+                    Self::count_use(word);
+                }
+                return Ok(Some(stored));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `Ok(None)` if the record at `at` is whole, but another name's.
+    #[inline]
+    fn record_named(&self, at: usize, name: &Name<'_>) -> Result<Option<Stored>, Damage> {
+        let (log, head) = (self.log(), Head::live_at(self.log(), at).ok_or(Damage)?);
+        if !head.has_name(log, at, name) {
+            return self.record(at).map(|_| None);
+        }
+        Ok(Some(Stored { packed: head.value(log, at, name).ok_or(Damage)?, head }))
+    }
+
+    pub(crate) fn record(&self, at: usize) -> Result<(Name<'static>, Stored), Damage> {
+        let (log, head) = (self.log(), Head::live_at(self.log(), at).ok_or(Damage)?);
+        let name = head.name(log, at);
+        let packed = head.value(log, at, &name).ok_or(Damage)?;
+        Ok((name, Stored { head, packed }))
+    }
+
+    /// Runs `read` on the place that a slot points to, and again if the slot changed meanwhile.
+    /// A writer reuses a record's words only after it has changed the slot.
+    #[inline]
+    pub(crate) fn through<T>(
+        &self,
+        word: &AtomicU64,
+        read: impl Fn(usize) -> Result<T, Damage>,
+    ) -> Result<Option<T>, Damage> {
+        let mut failures = 0;
+        while let Some(at) = Slot::load(word).place() {
+            let found = read(at);
+            fence(Acquire);
+            if Slot::load(word).place() == Some(at) {
+                failures += 1;
+                if found.is_ok() || failures == READS_BEFORE_DAMAGE {
+                    return found.map(Some);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Counts a use of the record without reading it.
+    pub(crate) fn touch(&self, name: &Name<'_>) {
+        self.slots_for(name).filter(|word| Slot::load(word).may_be(name)).for_each(Self::count_use);
+    }
+
+    #[inline]
+    fn count_use(word: &AtomicU64) {
+        let slot = Slot::load(word);
+        if !slot.is_used() && slot.place().is_some() {
+            // A failure only makes the record seem colder.
+            word.compare_exchange(slot.0, slot.0 | Slot::USED, Relaxed, Relaxed).ok();
         }
     }
 }

@@ -23,7 +23,7 @@ impl RespStore {
     }
 
     pub(crate) fn has_cache(client: &Client, cache: &str) -> Result<bool> {
-        Ok(Self::browse(client, cache).backend().read_one(Address::Epoch)?.is_some())
+        Ok(Self::browse(client, cache).peek(Address::Epoch)?.is_some())
     }
 
     pub(crate) fn cache_names(client: &Client) -> Result<Vec<String>> {
@@ -46,12 +46,8 @@ impl RespStore {
 }
 
 impl Browse for Browsed {
-    fn backend(&self) -> &dyn Backend {
-        &self.leased
-    }
-
-    fn peek(&self, key: &str) -> Found {
-        self.leased.read_one(Address::Entry(key))
+    fn peek(&self, address: Address<'_>) -> Found {
+        self.leased.read_one(address)
     }
 
     fn scan(&self, visit: &mut dyn FnMut(&str, Found) -> ControlFlow<()>) -> Result<()> {

@@ -168,7 +168,7 @@ pub fn while_a_batch_waits(holder: &Cache<String>, waiter: &Cache<String>, check
 fn a_batch_that_must_wait_takes_no_further_leases_in_a_directory() {
     let stage = Stage::new(Kind::Directory);
     while_a_batch_waits(&stage.open(), &stage.open(), || {
-        // Taking a lease makes its key's folder, of which there can be 256.
+        // Taking a lease makes its key's shard, of which there can be 64.
         let names = std::fs::read_dir(format!("{}/caches/{NAME}", stage.root)).unwrap().count();
         assert!(names < 10, "{names}");
     });

@@ -6,7 +6,7 @@ use hostcache::{Entry, ErrorKind, LoadError, TestClock};
 
 use super::*;
 use crate::support::contract::hostile_names;
-use crate::support::setups::{Kind, Setup, Stage, per_setup};
+use crate::support::setups::{Setup, per_setup};
 use crate::support::{Child, PATIENCE, Parent, files_below, seconds};
 
 per_setup!(all:
@@ -22,34 +22,11 @@ per_setup!(shared:
     a_process_that_starts_later_misses,
 );
 
-/// Every set-up but the one of [`a_version_table_alone_drops_every_tagged_entry`].
-macro_rules! where_tags_are_told_apart {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            super::per_setup!(@shared $test);
-            super::per_setup!(@each $test:
-                memory = Memory,
-                memory_with_everyone = MemoryWithEveryone,
-            );
-        }
-    )+};
-}
-where_tags_are_told_apart!(
+per_setup!(all:
     only_entries_with_the_tag_go_and_later_ones_stay,
     a_rewritten_key_is_free_of_its_former_tags,
     a_load_outlives_the_removal_of_another_tag,
 );
-
-/// With no store to hold markers, the table says only that some tag was removed.
-#[test]
-fn a_version_table_alone_drops_every_tagged_entry() {
-    let stage = Stage::new(Kind::MemoryWithDirectory);
-    let cache = stage.open();
-    ["x", "y"].iter().for_each(|tag| set(&tagged(&cache, &[tag]), tag, "value"));
-    set(&cache, "plain", "value");
-    stage.open().remove_by_tag("x").unwrap();
-    assert_eq!(["x", "y", "plain"].map(|key| read(&cache, key)), ["miss", "miss", "value"]);
-}
 
 type Invalidation = fn(&Cache<String>);
 const INVALIDATIONS: [Invalidation; 2] =

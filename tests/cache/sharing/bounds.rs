@@ -52,9 +52,9 @@ fn loads_of_distinct_keys_leave_a_bounded_number_of_files() {
     for key in (0..scaled(2000, 100_000)).map(|n| n.to_string()) {
         cache.get_or_load(&key, || ok("v1")).unwrap();
     }
-    // The limit is 64 entries, and each of up to 256 shards may have a lock file.
+    // The shards, the killed loaders' leases, and the cache's own files.
     let files = files_below(&stage.root).len();
-    assert!(files <= 2 * 64 + 256, "{files} files");
+    assert!(files <= 64 + 5 + 4, "{files} files");
 }
 
 #[cfg(target_os = "linux")]

@@ -3,6 +3,8 @@
 mod bounds;
 mod coherence;
 mod config;
+mod disk;
+mod exactness;
 mod forms;
 mod lifetimes;
 mod loaders;

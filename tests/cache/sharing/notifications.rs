@@ -48,7 +48,7 @@ fn nothing_is_published_while_nobody_listens() {
         files_below(&channels).iter().any(|file| !before.contains(file))
     };
     assert!(!publishes());
-    let subscription = stage.open().subscribe().unwrap();
+    let subscription = FileBackplane::new(&stage.directory(), NAME).unwrap().subscribe().unwrap();
     assert!(publishes());
     drop(subscription);
     eventually("publishing stops", || !publishes());
@@ -57,4 +57,54 @@ fn nothing_is_published_while_nobody_listens() {
 #[test]
 fn a_cache_that_shares_nothing_has_nothing_to_subscribe_to() {
     assert_eq!(Stage::new(Kind::Memory).open().subscribe().unwrap_err().kind(), ErrorKind::Config);
+}
+
+#[test]
+fn a_subscriber_hears_each_write_once_and_in_order_beside_a_bare_one() {
+    let stage = Stage::new(Kind::Directory);
+    let (writer, bare) = (stage.open(), FileBackplane::new(&stage.directory(), NAME).unwrap());
+    let (subscription, _bare_subscription) =
+        (stage.open().subscribe().unwrap(), bare.subscribe().unwrap());
+    let keys: Vec<_> = (0..500).map(|key| format!("{key:0>key$}")).collect();
+    keys.iter().for_each(|key| writer.remove(key).unwrap());
+    keys.iter().for_each(|key| expect(&subscription, Action::Remove, Target::Key(key)));
+    bare.publish(Action::Expire, "last").unwrap();
+    expect(&subscription, Action::Expire, Target::Key("last"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_subscriber_that_falls_a_whole_log_behind_gets_a_gap_and_goes_on() {
+    let stage = Stage::new(Kind::Directory);
+    let subscriber = crate::support::Child::spawn(&[&stage.to_string()], |parent| {
+        let subscription = parent.argument(0).parse::<Setup>().unwrap().open().subscribe().unwrap();
+        parent.say("subscribed");
+        for notification in subscription.receiver() {
+            parent.say(if let Notification::Message(it) = &notification {
+                it.key()
+            } else {
+                "gap"
+            });
+        }
+    });
+    subscriber.expect("subscribed");
+    subscriber.stop();
+    let writer = stage.open();
+    (0..30).for_each(|_| writer.remove(&"k".repeat(100_000)).unwrap());
+    subscriber.resume();
+    subscriber.expect("gap");
+    writer.remove("next").unwrap();
+    subscriber.expect("next");
+}
+
+#[test]
+fn a_publisher_that_died_in_mid_message_costs_a_gap_and_no_later_message() {
+    let stage = Stage::new(Kind::Directory);
+    let subscription = stage.open().subscribe().unwrap();
+    let log = stage.directory().path().join(format!("channels/{NAME}/staging/messages"));
+    // It had moved the head, and written nothing.
+    crate::support::shards::overwrite(&log, 8, &10_u64.to_ne_bytes());
+    stage.open().remove("later").unwrap();
+    assert_eq!(subscription.receiver().recv_timeout(PATIENCE), Ok(Notification::Gap));
+    expect(&subscription, Action::Remove, Target::Key("later"));
 }

@@ -2,7 +2,8 @@
 
 use super::worker::{Worker, serve, sole_loader, total_loads};
 use crate::support::setups::{Kind, Setup, Stage};
-use crate::support::{Account, Child, files_below};
+use crate::support::shards::find_bytes;
+use crate::support::{Account, Child};
 
 const TEAM: u32 = 61_000;
 const ALICE: Account = Account { uid: 61_001, gid: 61_001, group: TEAM, umask: 0o077 };
@@ -72,12 +73,9 @@ fn a_remove_without_access_is_an_error_that_names_the_path() {
     let stage = for_team(Kind::Directory);
     let [mut alice, mut bob] = [ALICE, BOB].map(|account| user(account, &stage));
     alice.run("set key precious");
-    assert_eq!(bob.ask("get key"), "precious");
-    let holds_value =
-        |file: &std::path::PathBuf| std::fs::read(file).unwrap().ends_with(b"precious");
-    let entry = files_below(&stage.root).into_iter().find(holds_value).unwrap();
-    let shard = entry.parent().unwrap().canonicalize().unwrap();
-    std::fs::set_permissions(&shard, std::os::unix::fs::PermissionsExt::from_mode(0o2750)).unwrap();
+    assert_eq!(bob.ask("loads"), "0");
+    let shard = find_bytes(&stage.root, "precious").unwrap().0.canonicalize().unwrap();
+    std::fs::set_permissions(&shard, std::os::unix::fs::PermissionsExt::from_mode(0o640)).unwrap();
     let error = bob.ask("remove key");
     assert!(error.starts_with("PermissionDenied"), "{error}");
     assert!(error.contains(shard.to_str().unwrap()), "{error}");

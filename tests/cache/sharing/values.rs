@@ -112,12 +112,9 @@ fn logs_hold_no_keys_or_values() {
         let numbers = setup.builder::<u32>().build().unwrap();
         assert_eq!(numbers.get("secret key").unwrap(), None);
         let after_decoding = logged().len();
-        for file in crate::support::files_below(&setup.root) {
-            let bytes = std::fs::read(&file).unwrap();
-            if let Some(intact) = bytes.strip_suffix(b"secret value") {
-                std::fs::write(file, [intact, b"secret VALUE"].concat()).unwrap();
-            }
-        }
+        let (file, offset) =
+            crate::support::shards::find_bytes(&setup.root, "secret value").unwrap();
+        crate::support::shards::overwrite(&file, offset, b"SECRET");
         let cache = setup.open();
         assert_eq!(read(&cache, "secret key"), "miss");
         assert_eq!(cache.stats().store_errors, 1);

@@ -176,40 +176,6 @@ pub(super) fn create_directory(
     })
 }
 
-/// Opens a file below `folder` for reading in one step, if no link is on the way and it is one that
-/// `sharing` could have made. Another user may have put their own folder at this path.
-#[cfg(target_os = "linux")]
-pub(crate) fn open_directly(
-    folder: &Path,
-    names: &[&str],
-    sharing: &Sharing,
-) -> Option<(File, FileInfo)> {
-    let mut path = std::path::PathBuf::with_capacity(folder.as_os_str().len() + 64);
-    path.push(folder);
-    path.extend(names);
-    let file = fs::openat2(
-        CWD,
-        path,
-        OFlags::RDONLY | CAREFULLY,
-        Mode::empty(),
-        fs::ResolveFlags::NO_SYMLINKS,
-    )
-    .ok()?;
-    let stat = fs::fstat(&file).ok()?;
-    let is_ours = match sharing {
-        Sharing::Owner(user) => stat.st_uid == *user,
-        Sharing::Group(group) => stat.st_gid == *group,
-        Sharing::Everyone => false,
-    };
-    let info = describe(&stat);
-    (is_ours && info.kind == FileKind::Regular && info.links == 1).then(|| (file.into(), info))
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(crate) fn open_directly(_: &Path, _: &[&str], _: &Sharing) -> Option<(File, FileInfo)> {
-    None
-}
-
 pub(crate) fn canonical(path: &Path) -> io::Result<std::path::PathBuf> {
     path.canonicalize()
 }
@@ -225,10 +191,6 @@ pub(crate) fn path_id(path: &Path) -> io::Result<FileId> {
 
 pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
-}
-
-pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-    file.write_all_at(bytes, offset)
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the field types differ between systems")]

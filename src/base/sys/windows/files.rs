@@ -187,11 +187,6 @@ fn unless_present(created: io::Result<()>) -> io::Result<()> {
     )
 }
 
-/// There is no way to open a path that refuses every link on it.
-pub(crate) fn open_directly(_: &Path, _: &[&str], _: &Sharing) -> Option<(File, FileInfo)> {
-    None
-}
-
 pub(crate) fn canonical(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
 }
@@ -254,25 +249,10 @@ pub(crate) fn path_id(path: &Path) -> io::Result<FileId> {
 }
 
 pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-    transfer_all(buffer.len(), io::ErrorKind::UnexpectedEof, |done| {
-        file.seek_read(&mut buffer[done..], offset + done as u64)
-    })
-}
-
-pub(crate) fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-    transfer_all(bytes.len(), io::ErrorKind::WriteZero, |done| {
-        file.seek_write(&bytes[done..], offset + done as u64)
-    })
-}
-
-fn transfer_all(
-    len: usize,
-    if_stuck: io::ErrorKind,
-    mut step: impl FnMut(usize) -> io::Result<usize>,
-) -> io::Result<()> {
     let mut done = 0;
-    while done < len {
-        done += Some(step(done)?).filter(|moved| *moved > 0).ok_or(if_stuck)?;
+    while done < buffer.len() {
+        let read = file.seek_read(&mut buffer[done..], offset + done as u64)?;
+        done += Some(read).filter(|read| *read > 0).ok_or(io::ErrorKind::UnexpectedEof)?;
     }
     Ok(())
 }

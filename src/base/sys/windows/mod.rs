@@ -11,9 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};
-pub(crate) use files::{
-    Handle, canonical, file_info, filesystem, open_directly, path_id, read_at, write_at,
-};
+pub(crate) use files::{Handle, canonical, file_info, filesystem, path_id, read_at};
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
 

@@ -1,0 +1,84 @@
+//! Notices what no write tells of: a wiped directory, a lost link, a clock set back, and a fork.
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::time::Duration;
+
+use super::l1::L1;
+use crate::Result;
+use crate::base::clock::{Clock, Timestamp};
+use crate::base::process::lock;
+use crate::base::sys;
+use crate::cache::stats::EventKind;
+use crate::parts::change_log::Change;
+
+/// How often a cache that is in use checks on its directory and the clock.
+const UPKEEP_MILLIS: u64 = 250;
+
+/// Wall time that falls this far behind elapsed time was stepped back.
+const CLOCK_STEP: Duration = Duration::from_secs(1);
+
+/// A reason why this process may not hear of others' writes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Disconnection {
+    TablesLost = 1,
+    LinkDown = 2,
+}
+
+impl<V: Clone + Send + Sync> L1<V> {
+    pub(crate) fn disconnect(&self, reason: Disconnection) {
+        if self.disconnection.fetch_or(reason as u8, SeqCst) & reason as u8 == 0 {
+            self.drop_all();
+        }
+    }
+
+    pub(crate) fn reconnect(&self, reason: Disconnection) {
+        if self.disconnection.load(SeqCst) & reason as u8 != 0 {
+            // First, so that no copy from the disconnection is taken for fresh once it has ended.
+            self.drop_all();
+            self.disconnection.fetch_and(!(reason as u8), SeqCst);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn needs_upkeep(&self, now: Timestamp) -> bool {
+        // The subtraction wraps, so a clock that went back asks for upkeep too.
+        now.0.wrapping_sub(self.upkept_at.load(Acquire)) >= UPKEEP_MILLIS
+            || self.upkept_forks.load(Acquire) != sys::forks()
+    }
+
+    /// No copy is served until this is done. `more` is the upkeep of the cache's other parts.
+    pub(crate) fn upkeep(&self, more: impl FnOnce() -> Result<()>) {
+        if !self.needs_upkeep(self.clock.at_latest()) {
+            return;
+        }
+        let mut reading = lock(&self.clock_reading);
+        let started = self.clock.at_latest();
+        // Another thread may have done it while this one waited.
+        if !self.needs_upkeep(started) {
+            return;
+        }
+        // Elapsed time is read on both sides, so that a pause in here cannot look like a step.
+        let expected = reading.0 + self.clock.elapsed().saturating_sub(reading.1);
+        *reading = (self.clock.now(), self.clock.elapsed());
+        if reading.0 + CLOCK_STEP < expected {
+            log::warn!("cache {:?}: the clock was set back; dropping memory", self.observer.cache);
+            self.apply(Change::All);
+        }
+        match self.observer.tolerate(self.rejoin()) {
+            Some(()) => self.reconnect(Disconnection::TablesLost),
+            None => self.disconnect(Disconnection::TablesLost),
+        }
+        if self.upkept_forks.load(Acquire) != sys::forks() {
+            self.in_flight.end_all_loads();
+        }
+        if let Err(error) = more() {
+            self.observer.swallow(EventKind::BackplaneError, &error);
+        }
+        self.observer.export_hits();
+        self.upkept_forks.store(sys::forks(), Release);
+        // A test clock may stand still, so with one, every read does upkeep.
+        if matches!(self.clock, Clock::System) {
+            self.upkept_at.store(started.0, Release);
+        }
+    }
+}

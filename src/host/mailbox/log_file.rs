@@ -1,0 +1,87 @@
+//! A channel's message log as a file, and one subscriber's place in it.
+
+use std::time::Duration;
+
+use super::channel::Channel;
+use super::message_log::{LOG_WORDS, MessageLog, Next};
+use crate::base::sys::{Counters, FileRole};
+use crate::base::wait::Deadline;
+use crate::host::table::{Table, TableFile};
+use crate::{Message, Result};
+
+const MESSAGES: Table = Table { name: "messages", magic: *b"HCMSLOG", version: 1 };
+
+/// Moving a file of this name into the channel's folder raises the event that wakes subscribers.
+pub(super) const WAKE_FILE: &str = "wake";
+
+/// How long a reader waits for an unfinished message, before it reports a gap and goes on.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub(super) struct LogFile {
+    words: Counters<LOG_WORDS>,
+    pub(super) file: TableFile,
+}
+
+impl LogFile {
+    /// `None` if nobody has ever subscribed.
+    pub(super) fn existing(channel: &Channel) -> Result<Option<Self>> {
+        Ok(MESSAGES.map(&channel.staging)?.map(|(words, file)| Self { words, file }))
+    }
+
+    fn log(&self) -> MessageLog<'_> {
+        MessageLog(self.words.get())
+    }
+
+    pub(super) fn publish(&self, channel: &Channel, message: &Message) -> Result<()> {
+        self.log().append(&message.encode());
+        if self.log().end_sleep() {
+            channel.staging.stage(&[], FileRole::Data)?.rename_into(&channel.folder, WAKE_FILE)?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct LogReader {
+    pub(super) log: LogFile,
+    position: u64,
+    /// Until when the unfinished message at `position` is waited for.
+    patience: Option<Deadline>,
+}
+
+impl LogReader {
+    /// Starts after the messages that are there already.
+    pub(super) fn open(channel: &Channel) -> Result<Self> {
+        let (words, file) = MESSAGES.open(&channel.staging, 0)?;
+        let log = LogFile { words, file };
+        log.log().go_to_sleep();
+        Ok(Self { position: log.log().head(), log, patience: None })
+    }
+
+    /// The next message, or why some were lost. `None` once there is nothing more for now.
+    pub(super) fn next(&mut self) -> Option<Result<Vec<u8>, &'static str>> {
+        let log = self.log.log();
+        let mut next = log.read(self.position);
+        if matches!(next, Next::Nothing | Next::Unfinished) {
+            log.go_to_sleep();
+            next = log.read(self.position);
+        }
+        let (found, position) = match next {
+            Next::Nothing => return None,
+            Next::Message(message, after) => (Ok(message), after),
+            Next::Overwritten => (Err("it fell a whole log behind"), log.head()),
+            Next::Unfinished
+                if !self.patience.get_or_insert_with(|| Deadline::after(PATIENCE)).has_passed() =>
+            {
+                return None;
+            }
+            Next::Unfinished => {
+                let later = (1..).map(|offset| self.position.wrapping_add(offset));
+                let next = later.take(LOG_WORDS).find(|it| log.read(*it) != Next::Unfinished);
+                (Err("a publisher stopped in mid-message"), next.unwrap_or(log.head()))
+            }
+        };
+        (self.position, self.patience) = (position, None);
+        Some(found)
+    }
+}

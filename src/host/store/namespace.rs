@@ -1,0 +1,122 @@
+//! A file store as a backend.
+
+use std::sync::Arc;
+
+use super::files::Files;
+use super::lease::FileLeases;
+use super::record::Name;
+use super::shard::shard_of;
+use super::shards::{Shards, Shared};
+use super::writer::IfEmpty;
+use crate::base::limits::check_key;
+use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put, Replaces};
+use crate::parts::change_log::Churn;
+use crate::{ErrorKind, Expiry, Result};
+
+/// Eviction passes a record about once for each limit's worth of writes. The keys that are hot in
+/// memory are touched this many times as often.
+const TOUCHES_PER_LAP: u64 = 8;
+
+/// The records of one cache in a store, or with an empty name, the store's own.
+#[derive(Clone, Debug)]
+pub(super) struct Namespace {
+    pub(super) files: Arc<Files>,
+    pub(super) name: String,
+}
+
+impl Namespace {
+    #[inline]
+    pub(super) fn name_of<'a>(&self, address: Address<'a>) -> Result<Name<'a>> {
+        check_key(address.parts().1)?;
+        Ok(Name::of(&self.name, address))
+    }
+
+    /// `names` all fall in one shard.
+    fn remove(&self, shards: &Shards, names: &[&Name<'_>]) -> Result<()> {
+        shards.edit(shard_of(names[0]), IfEmpty::Skip, self.files.clock.now(), |writer| {
+            names.iter().try_for_each(|name| writer.remove(name))
+        })
+    }
+}
+
+impl Backend for Namespace {
+    /// This always checks for a wipe, since a cache would keep a copy from the old folder.
+    fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
+        let shards = self.files.place.current()?;
+        addresses
+            .iter()
+            .map(|address| Ok(self.files.get(&shards, &self.name_of(*address)?)))
+            .collect()
+    }
+
+    fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {
+        let (name, put) =
+            (self.name_of(address)?, Put { value, expiry, replaces: Replaces::Anything });
+        self.files.place.run(|shards| {
+            let written = self.files.put(shards, &name, &put, |writer, record| {
+                writer.remove(&name.lease())?;
+                writer.put(record).map(|()| true)
+            });
+            written.map(drop).map_err(|error| {
+                if error.kind() == ErrorKind::InvalidInput {
+                    return error;
+                }
+                // The old value is outdated either way.
+                self.remove(shards, &[&name]).ok();
+                error.uncertain()
+            })
+        })
+    }
+
+    fn delete(&self, address: Address<'_>) -> Result<()> {
+        let name = self.name_of(address)?;
+        self.files.place.run(|shards| self.remove(shards, &[&name.lease(), &name]))
+    }
+
+    fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
+        let name = self.name_of(address)?;
+        self.files.place.run(|shards| {
+            self.files.put(shards, &name, put, |writer, record| {
+                let is_allowed = put.replaces.matches(&writer.present_value(&name));
+                if is_allowed { writer.put(record).map(|()| true) } else { Ok(false) }
+            })
+        })
+    }
+
+    fn revoke(&self, key: &str) -> Result<()> {
+        let name = self.name_of(Address::Entry(key))?;
+        self.files.place.run(|shards| self.remove(shards, &[&name.lease()]))
+    }
+
+    fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
+        let names: Vec<_> =
+            keys.iter().map(|key| self.name_of(Address::Entry(key))).collect::<Result<_>>()?;
+        self.files.place.run(|shards| {
+            let claim = || FileLeases::claim(&self.files, shards, &names, if_held);
+            Ok(Box::new(shards.with_disk_space((&names[0], 0), self.files.clock.now(), claim)?)
+                as _)
+        })
+    }
+
+    fn purge(&self) -> Result<()> {
+        let ours = self.name_of(Address::Entry(""))?;
+        let is_ours = |name: &Name<'_>| name.within(&ours).is_some();
+        self.files.place.current()?.purge(is_ours, self.files.clock.now())
+    }
+
+    fn churn(&self) -> Churn {
+        let shards = self.files.place.borrow();
+        Churn((shards.get(Shared::Odometer) / (shards.limit() / TOUCHES_PER_LAP).max(1)) as u8)
+    }
+
+    fn touch(&self, address: Address<'_>) {
+        let name = Name::of(&self.name, address);
+        if let (_, Ok(Some(shard))) = self.files.place.borrow().shard(shard_of(&name)) {
+            shard.touch(&name);
+        }
+    }
+
+    fn upkeep(&self) {
+        self.files.place.borrow().unmap_replaced();
+    }
+}

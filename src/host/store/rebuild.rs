@@ -1,0 +1,156 @@
+//! Gives a shard a new file: to grow or shrink it, to mend it, or to get past a stuck writer.
+//!
+//! 1. Allocate the new file, so that a full disk leaves the old one in service.
+//! 2. Retire the old file, and freeze each slot of its index. A write whose slot changed first is
+//!    in the frozen index. Any later one fails, and is made again in the new file.
+//! 3. Copy the records that the frozen index names. Readers go on using the old file meanwhile.
+//! 4. Name the new file in the table. Several processes may be doing all this, and the first wins.
+//! 5. Delete the files that were there before step 4, and that the new file does not need.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::large::{self, CHUNK_BYTES};
+use super::record::{Head, Name};
+use super::shard::{Field, Geometry, Shard, Slot};
+use super::shards::{MAX_NAMES, Shards, file_name, file_prefix, new_file_id};
+use crate::Result;
+use crate::base::sys::{FileRole, Words};
+
+/// The copying shows progress after this many records.
+const RECORDS_PER_STEP: usize = 64;
+
+impl Shards {
+    /// Replaces the file `id`, which is `old` if it can be read, with one that has the records that
+    /// `keep` accepts.
+    pub(super) fn rebuild(
+        &self,
+        index: usize,
+        (id, old): (u64, Option<&Shard>),
+        geometry: Geometry,
+        keep: impl Fn(&Name<'_>) -> bool,
+    ) -> Result<()> {
+        let new = Arc::new(self.allocate(index, geometry, old)?);
+        let needed = old.map(|old| copy(old, &new, keep)).unwrap_or_default();
+        self.publish(index, id, Some(new), &needed)
+    }
+
+    /// Leaves the shard with no file and no records. This needs no free space.
+    pub(super) fn discard(&self, index: usize, (id, old): (u64, Option<&Shard>)) -> Result<()> {
+        old.map(freeze);
+        self.publish(index, id, None, &HashSet::new())
+    }
+
+    fn allocate(&self, index: usize, geometry: Geometry, old: Option<&Shard>) -> Result<Shard> {
+        static ZEROS: [u8; CHUNK_BYTES] = [0; CHUNK_BYTES];
+        let (folder, id) = (&self.folder, new_file_id());
+        let (name, len) = (file_name(index, id), geometry.bytes() as usize);
+        let words = folder.handle.create_file(&name, &folder.sharing, FileRole::Data).and_then(
+            |mut file| {
+                // Real zeros, because touching a hole in a mapping kills the process on a full disk.
+                for done in (0..len).step_by(CHUNK_BYTES) {
+                    old.iter().for_each(|old| old.show_progress());
+                    file.write_all(&ZEROS[..CHUNK_BYTES.min(len - done)])?;
+                }
+                Words::shared(&file)
+            },
+        );
+        let words = words
+            .map_err(folder.failed("write", &name))
+            .inspect_err(|_| drop(folder.remove(&name)))?;
+        let shard = Shard::format(id, words, geometry.buckets);
+        shard.mark_unpublished();
+        Ok(shard)
+    }
+
+    fn publish(
+        &self,
+        index: usize,
+        id: u64,
+        new: Option<Arc<Shard>>,
+        needed: &HashSet<String>,
+    ) -> Result<()> {
+        let new_name = new.as_ref().map(|new| file_name(index, new.id));
+        // Listed first. Afterwards, the folders may hold files of the new file's writers.
+        let (prefix, mut shards) =
+            (file_prefix(index), self.folder.names(MAX_NAMES).unwrap_or_default());
+        shards.retain(|name| name.starts_with(&prefix) && Some(name) != new_name.as_ref());
+        let folder = self.large_folder(index).ok().flatten();
+        let values = folder.as_ref().and_then(|it| it.names(MAX_NAMES).ok()).unwrap_or_default();
+
+        if !self.replace(index, id, new) {
+            return new_name.map_or(Ok(()), |name| self.folder.remove(&name));
+        }
+        let mut outcome = shards.iter().try_for_each(|name| self.folder.remove(name));
+        if let Some(folder) = folder {
+            let mut unneeded = values.iter().filter(|name| !needed.contains(*name));
+            outcome = outcome.and(unneeded.try_for_each(|name| folder.remove(name)));
+        }
+        if let Err(error) = outcome {
+            log::warn!("cannot delete a file that the store no longer needs: {error}");
+        }
+        Ok(())
+    }
+}
+
+/// Returns the slots that point to records.
+fn freeze(old: &Shard) -> Vec<Slot> {
+    old.retire();
+    let slots = old.index().iter().map(|word| Slot(word.fetch_or(Slot::FROZEN, SeqCst)));
+    slots.filter(|slot| slot.place().is_some()).collect()
+}
+
+/// Returns the names of the large values that the copied records need.
+pub(crate) fn copy(old: &Shard, new: &Shard, keep: impl Fn(&Name<'_>) -> bool) -> HashSet<String> {
+    let (from, to, mut slots) = (old.log(), new.log(), freeze(old));
+    // Oldest first, as eviction expects.
+    let tail = from.place_of(old.get(Field::Tail));
+    slots.sort_unstable_by_key(|slot| slot.place().map(|at| at.wrapping_sub(tail)));
+    let mut needed = HashSet::new();
+    for (count, slot) in slots.into_iter().enumerate() {
+        if count.is_multiple_of(RECORDS_PER_STEP) {
+            old.show_progress();
+        }
+        let Some((at, head)) = slot.place().and_then(|at| Some((at, Head::live_at(from, at)?)))
+        else {
+            continue;
+        };
+        let (name, end) = (head.name(from, at), new.get(Field::Head) as usize);
+        // A slot whose hash was damaged hid its record from later writes, so it must stay hidden.
+        let is_kept = slot.may_be(&name) && keep(&name) && end + head.words() <= to.len();
+        if let Some(word) = new.free_slot(&name).filter(|_| is_kept) {
+            to.store(end, from.load(at, head.words()));
+            word.store(slot.moved_to(end).0, Relaxed);
+            new.set(Field::Head, (end + head.words()) as u64);
+            new.count_in(&head);
+            needed.extend(head.large.map(large::file_name));
+        }
+    }
+    needed
+}
+
+impl Shard {
+    /// Adds a record to the header's counts. Damage may have set them to anything.
+    pub(super) fn count_in(&self, head: &Head) {
+        self.count(head, u64::saturating_add);
+        self.set(Field::LongestRecord, self.get(Field::LongestRecord).max(head.words() as u64));
+        self.set(Field::FirstExpiry, self.get(Field::FirstExpiry).min(head.expires_at.0));
+    }
+
+    pub(super) fn count_out(&self, head: &Head) {
+        self.count(head, u64::saturating_sub);
+    }
+
+    fn count(&self, head: &Head, change: fn(u64, u64) -> u64) {
+        let large = large::footprint(head);
+        for (field, amount) in [
+            (Field::Records, 1),
+            (Field::LiveWords, head.words() as u64),
+            (Field::LargeBytes, large),
+        ] {
+            self.set(field, change(self.get(field), amount));
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! Finds room for a record in its shard: by reusing the log, by growing the file, or by evicting.
+//!
+//! The log is reused from its tail. A dead record there is passed over, and a live one is moved to
+//! the head. In a store at its limit, a live one is evicted instead, unless it has been read since
+//! it last came by.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use super::holder::Token;
+use super::record::{Contents, Head, Kind, Name};
+use super::shard::{Field, Geometry, Shard, Slot};
+use super::shards::Shared;
+use super::writer::{Located, NewRecord, Stop, Writer};
+use crate::base::clock::Timestamp;
+use crate::{Error, Result};
+
+/// A log that is more than this many hundredths live grows if it may, until it is that full again.
+pub(super) const GROWN_AT: usize = 80;
+/// One that may not grow evicts once it is this full.
+const EVICTING_AT: usize = 87;
+
+/// A log this short doubles while the store is far from its limit, to be rebuilt less often.
+const DOUBLED_WORDS: usize = 32 << 10;
+
+/// A write at the limit moves at most this many records before it evicts whatever it meets.
+const MAX_MOVES: usize = 512;
+
+/// A reaping reads every record, so the next waits a millisecond for each of this many.
+const REAPED_PER_MILLISECOND: u64 = 64;
+
+const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
+
+/// What may become of the live record at the tail.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Evict {
+    Nothing,
+    Unused,
+    Anything,
+}
+
+/// What became of it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outcome {
+    WasDead,
+    Moved,
+    Removed,
+}
+
+pub(super) fn is_disk_full(error: &Error) -> bool {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
+}
+
+impl Shard {
+    /// A count of words from the header, where damage may have put any number.
+    pub(super) fn words_in(&self, field: Field) -> usize {
+        self.get(field).min(self.log().len() as u64) as usize
+    }
+
+    /// The length of the log from its tail to its head.
+    pub(super) fn used_words(&self) -> usize {
+        let used = self.get(Field::Head).wrapping_sub(self.get(Field::Tail));
+        used.min(self.log().len() as u64) as usize
+    }
+
+    /// The stamp of the oldest record.
+    pub(super) fn oldest_stamp(&self) -> u64 {
+        Head::stamp_at(self.log(), self.log().place_of(self.get(Field::Tail)))
+    }
+
+    pub(super) fn is_reaping_due(&self, now: Timestamp) -> bool {
+        self.get(Field::FirstExpiry).max(self.get(Field::NextReaping)) <= now.0
+    }
+
+    /// What the log must hold with one more record of `words`, and room to move its longest.
+    pub(super) fn needed_with(&self, words: usize) -> usize {
+        let live = self.words_in(Field::LiveWords);
+        live + words + self.words_in(Field::LongestRecord).min(live).max(words)
+    }
+
+    /// A file for the live records and one more of `words`, whose log they fill by `hundredths`.
+    pub(super) fn geometry_with(&self, words: usize, hundredths: usize) -> Geometry {
+        let average =
+            (self.words_in(Field::LiveWords) + words) / (self.words_in(Field::Records) + 1);
+        Geometry::new((self.needed_with(words) * 100).div_ceil(hundredths), average)
+    }
+}
+
+impl Writer<'_> {
+    pub(super) fn put(&self, record: &NewRecord<'_>) -> Result<(), Stop> {
+        let head = self.draft(record);
+        self.make_room(head.words())?;
+        let old = self.find(record.name);
+        let word =
+            match old.as_ref().map(|old| old.word).or_else(|| self.shard.free_slot(record.name)) {
+                Some(word) => word,
+                None => self.make_slot(record.name, head.words())?,
+            };
+        self.append(record, head, word, old.as_ref())
+    }
+
+    fn make_room(&self, words: usize) -> Result<(), Stop> {
+        let (shard, capacity) = (self.shard, self.shard.log().len());
+        let wanted = shard.needed_with(words) - shard.words_in(Field::LiveWords);
+        if capacity - shard.used_words() >= wanted {
+            return Ok(());
+        }
+        let is_fuller_than = |hundredths| shard.needed_with(words) * 100 > capacity * hundredths;
+        if is_fuller_than(GROWN_AT) {
+            self.reap()?;
+        }
+        let is_at_limit = is_fuller_than(GROWN_AT);
+        if is_at_limit {
+            self.grow_if_allowed(words)?;
+        }
+        let (start, mut moves, alive) = (shard.get(Field::Tail), 0, Cell::new(None));
+        while capacity - shard.used_words() < wanted {
+            // What is left must stay, so the store goes past its limit and shrinks elsewhere.
+            if wanted > capacity || shard.get(Field::Tail).wrapping_sub(start) > 3 * capacity as u64
+            {
+                return Err(self.resize(shard.geometry_with(words, GROWN_AT)));
+            }
+            let evict = match is_at_limit {
+                true if moves >= MAX_MOVES => Evict::Anything,
+                true if is_fuller_than(EVICTING_AT) => Evict::Unused,
+                _ => Evict::Nothing,
+            };
+            if self.advance_tail(evict, None, &alive)? == Outcome::Moved {
+                moves += 1;
+                shard.show_progress();
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns only if the shard has not grown.
+    fn grow_if_allowed(&self, words: usize) -> Result<(), Stop> {
+        let (shards, shard) = (self.shards, self.shard);
+        if self.now.0 < shards.get(Shared::DiskFullUntil)
+            && shards.get(Shared::DiskFullUntil) <= (self.now + FULL_DISK_PAUSE).0
+        {
+            return Ok(());
+        }
+        let (limit, present) = (shards.limit(), shard.geometry);
+        let room = limit.saturating_sub(shards.total_size());
+        let doubles = present.words < DOUBLED_WORDS && room > limit / 2;
+        let ideal = shard.geometry_with(words, if doubles { 50 } else { GROWN_AT });
+        // Where other shards have taken more than their share, this one's records would die young.
+        let is_starved =
+            shards.get(Shared::Odometer).wrapping_sub(shard.oldest_stamp()) < limit / 4;
+        let fits = |geometry: &Geometry| geometry.bytes() <= present.bytes().saturating_add(room);
+        let modest = || Some(shard.geometry_with(words, 92)).filter(|it| it.words > present.words);
+        let Some(geometry) =
+            Some(ideal).filter(|it| is_starved || fits(it)).or_else(|| modest().filter(fits))
+        else {
+            return Ok(());
+        };
+        match self.resize(geometry) {
+            Stop::Failed(error) if is_disk_full(&error) => {
+                shards.set(Shared::DiskFullUntil, (self.now + FULL_DISK_PAUSE).0);
+                Ok(())
+            }
+            stop => Err(stop),
+        }
+    }
+
+    pub(super) fn resize(&self, geometry: Geometry) -> Stop {
+        let old = (self.shard.id, Some(self.shard));
+        self.shards
+            .rebuild(self.index, old, geometry, |_| true)
+            .map_or_else(Stop::Failed, |()| Stop::Rebuilt)
+    }
+
+    /// Both of the name's buckets are full.
+    fn make_slot(&self, name: &Name<'_>, words: usize) -> Result<&AtomicU64, Stop> {
+        let (shard, present) = (self.shard, self.shard.geometry);
+        // In an index this empty, the keys were chosen to collide, and no size would part them.
+        if shard.words_in(Field::Records) < present.slots() / 4 {
+            for word in shard.slots_for(name) {
+                let Some(at) = Slot::load(word).place() else { continue };
+                let head = Head::live_at(shard.log(), at);
+                if !head.is_some_and(|head| is_pinned(head.kind)) {
+                    return self.remove_found(&Located { word, at, head }).map(|()| word);
+                }
+            }
+        }
+        let log_words = present.log_words().max(shard.needed_with(words));
+        let fitting = Geometry::new(
+            log_words,
+            shard.words_in(Field::LiveWords) / (shard.words_in(Field::Records) + 1),
+        );
+        let buckets = fitting.buckets.clamp(present.buckets * 5 / 4 + 1, present.buckets * 4 + 1);
+        Err(self.resize(Geometry::with_buckets(log_words, buckets)))
+    }
+
+    /// Frees the oldest record's words. `spared` is not evicted, and `alive` remembers the last
+    /// holder of a lease that was found alive.
+    pub(super) fn advance_tail(
+        &self,
+        evict: Evict,
+        spared: Option<&Name<'_>>,
+        alive: &Cell<Option<Token>>,
+    ) -> Result<Outcome, Stop> {
+        let (shard, log, tail) = (self.shard, self.shard.log(), self.shard.get(Field::Tail));
+        let at = log.place_of(tail);
+        let pass = |words: usize, outcome| {
+            shard.set(Field::Tail, tail.wrapping_add(words as u64));
+            Ok(outcome)
+        };
+        let head = match Head::at(log, at) {
+            Some(Contents::Dead(words)) if words <= shard.used_words() => {
+                return pass(words, Outcome::WasDead);
+            }
+            Some(Contents::Live(head)) if head.words() <= shard.used_words() => head,
+            _ => return Err(self.mend()),
+        };
+        let name = head.name(log, at);
+        let found = self.locate(&name, at, head)?;
+        let slot = Slot::load(found.word);
+        let is_removed = match (head.kind, evict) {
+            _ if head.expires_at <= self.now => true,
+            (Kind::Lease, _) => !self.is_held(at, alive),
+            (kind, _) if is_pinned(kind) || spared == Some(&name) => false,
+            (_, Evict::Nothing) => false,
+            (_, Evict::Unused) => !slot.is_used(),
+            (_, Evict::Anything) => true,
+        };
+        if is_removed {
+            self.remove_found(&found)?;
+            return pass(head.words(), Outcome::Removed);
+        }
+        if log.len() - shard.used_words() < head.words() {
+            return Err(self.resize(shard.geometry_with(head.words(), GROWN_AT)));
+        }
+        let to = self.advance_head(head.words());
+        log.store(to, log.load(at, head.words()));
+        let mut moved = slot.moved_to(to);
+        if evict != Evict::Nothing {
+            Head::set_stamp(log, to, self.stamp(&head));
+            moved.0 &= !Slot::USED;
+        }
+        self.commit(found.word, moved)?;
+        head.erase(log, at);
+        pass(head.words(), Outcome::Moved)
+    }
+
+    /// The slot of a live record that was met in the log.
+    fn locate(&self, name: &Name<'_>, at: usize, head: Head) -> Result<Located<'_>, Stop> {
+        let is_ours = |slot: Slot| slot.may_be(name) && slot.place() == Some(at);
+        let word = self.shard.slots_for(name).find(|word| is_ours(Slot::load(word)));
+        Ok(Located { word: word.ok_or_else(|| self.mend())?, at, head: Some(head) })
+    }
+
+    fn is_held(&self, at: usize, alive: &Cell<Option<Token>>) -> bool {
+        let token = self.shard.record(at).ok().and_then(|(_, lease)| Token::read(&lease.packed));
+        let is_held = token.is_some_and(|token| {
+            alive.get() == Some(token)
+                || !matches!(token.live_holder(&self.shards.folder), Ok(None))
+        });
+        alive.set(token.filter(|_| is_held));
+        is_held
+    }
+
+    /// Removes every expired record, if there may be one.
+    pub(super) fn reap(&self) -> Result<(), Stop> {
+        let (shard, log) = (self.shard, self.shard.log());
+        if !shard.is_reaping_due(self.now) {
+            return Ok(());
+        }
+        let (tail, mut walked, mut first_expiry) = (shard.get(Field::Tail), 0, Timestamp::NEVER);
+        let mut at = log.place_of(tail);
+        while walked < shard.used_words() {
+            let words = match Head::at(log, at).ok_or_else(|| self.mend())? {
+                Contents::Dead(words) => words,
+                Contents::Live(head) if self.now < head.expires_at => {
+                    first_expiry = first_expiry.min(head.expires_at);
+                    head.words()
+                }
+                Contents::Live(head) => {
+                    self.remove_found(&self.locate(&head.name(log, at), at, head)?)?;
+                    shard.show_progress();
+                    head.words()
+                }
+            };
+            (walked, at) =
+                (walked + words, (at + words).checked_sub(log.len()).unwrap_or(at + words));
+        }
+        shard.set(Field::FirstExpiry, first_expiry.0);
+        let pause =
+            Duration::from_millis(shard.words_in(Field::Records) as u64 / REAPED_PER_MILLISECOND);
+        shard.set(Field::NextReaping, (self.now + pause).0);
+        Ok(())
+    }
+
+    /// The log and the index disagree. A copy of what the index names is consistent again.
+    fn mend(&self) -> Stop {
+        if self.shard.is_in_service() {
+            log::warn!("rebuilding a shard: {}", self.shards.damaged(self.index, self.shard.id));
+            return self
+                .shards
+                .mend(self.index, self.shard)
+                .map_or_else(Stop::Failed, |()| Stop::Rebuilt);
+        }
+        Stop::Rebuilt
+    }
+}
+
+/// The loss of one of these would cost a whole cache, or let a second loader in.
+pub(super) fn is_pinned(kind: Kind) -> bool {
+    matches!(kind, Kind::Epoch | Kind::Removals | Kind::Lease)
+}

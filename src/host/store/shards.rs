@@ -1,0 +1,237 @@
+//! A store's folder: the table that names each shard's present file, and those files as mapped.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use arc_swap::ArcSwapOption;
+
+use super::record::Name;
+use super::shard::{Damage, Field, PAGE_BYTES, SHARDS, Shard, Stored, Use, shard_of};
+use crate::base::process::random;
+use crate::base::sys::{Counters, OpenMode, Words};
+use crate::host::folder::Folder;
+use crate::host::table::{Table, TableFile};
+use crate::{Error, ErrorKind, Result};
+
+/// It has the name and size of format 1's table, whose readers refuse it for its version.
+pub(super) const USAGE: Table = Table { name: "usage", magic: *b"HCUSAGE", version: 2 };
+pub(super) const USAGE_WORDS: usize = 512;
+
+pub(super) const DEFAULT_LIMIT: u64 = 1 << 30;
+
+/// A listing of the store's folder stops here, whatever was planted in it.
+pub(super) const MAX_NAMES: usize = 1 << 20;
+
+/// The words of the table.
+#[derive(Clone, Copy)]
+pub(super) enum Shared {
+    Migration = 1,
+    /// Zero stands for the default.
+    Limit,
+    /// Set by the first process to find that the directory has another table now.
+    Abandoned,
+    /// Until then no shard tries to grow.
+    DiskFullUntil,
+    /// Counts all bytes ever written. It dates records without a clock.
+    Odometer = 8,
+}
+
+/// For each shard: zero if unknown, an odd number that names its file, or an even one for no file.
+/// The numbers are random, so that a process which was frozen cannot mistake one for another.
+const FIRST_FILE: usize = 64;
+/// For each shard, the bytes that count against the limit.
+const FIRST_SIZE: usize = FIRST_FILE + SHARDS;
+
+pub(super) fn new_file_id() -> u64 {
+    random() | 1
+}
+
+pub(super) fn file_prefix(index: usize) -> String {
+    format!("shard-{index:02x}.")
+}
+
+pub(super) fn file_name(index: usize, id: u64) -> String {
+    format!("{}{id:016x}", file_prefix(index))
+}
+
+#[derive(Debug)]
+pub(super) struct Shards {
+    pub(super) folder: Folder,
+    table: Counters<USAGE_WORDS>,
+    table_file: TableFile,
+    mapped: [ArcSwapOption<Shard>; SHARDS],
+}
+
+impl Shards {
+    pub(super) fn open(folder: Folder) -> Result<Self> {
+        let (table, table_file) = USAGE.open(&folder, 0)?;
+        let shards =
+            Self { folder, table, table_file, mapped: std::array::from_fn(|_| None.into()) };
+        if (0..SHARDS).any(|index| shards.file_id(index) == 0) {
+            let names = shards.folder.names(MAX_NAMES)?;
+            (0..SHARDS).try_for_each(|index| shards.recover(index, 0, &names))?;
+        }
+        Ok(shards)
+    }
+
+    /// Whether the directory's path still leads here.
+    pub(super) fn is_current(&self) -> bool {
+        let is_current = self.table_file.is_current();
+        self.set(Shared::Abandoned, u64::from(!is_current));
+        is_current
+    }
+
+    #[inline]
+    pub(super) fn shared(&self, word: Shared) -> &AtomicU64 {
+        &self.table.get()[word as usize]
+    }
+
+    #[inline]
+    pub(super) fn get(&self, word: Shared) -> u64 {
+        self.shared(word).load(SeqCst)
+    }
+
+    pub(super) fn set(&self, word: Shared, value: u64) {
+        store_if_changed(self.shared(word), value);
+    }
+
+    pub(super) fn limit(&self) -> u64 {
+        Some(self.get(Shared::Limit)).filter(|limit| *limit > 0).unwrap_or(DEFAULT_LIMIT)
+    }
+
+    pub(super) fn size(&self, index: usize) -> u64 {
+        self.table.get()[FIRST_SIZE + index].load(Relaxed)
+    }
+
+    pub(super) fn total_size(&self) -> u64 {
+        (0..SHARDS).map(|index| self.size(index)).fold(0, u64::saturating_add)
+    }
+
+    /// A shard's first page is free, or a small limit would be spent on shards that are all but empty.
+    pub(super) fn note_size(&self, index: usize, shard: Option<&Shard>) {
+        let size = |shard: &Shard| {
+            let file = shard.geometry.bytes().saturating_sub(PAGE_BYTES as u64);
+            file.saturating_add(shard.get(Field::LargeBytes))
+        };
+        store_if_changed(&self.table.get()[FIRST_SIZE + index], shard.map_or(0, size));
+    }
+
+    #[inline]
+    pub(super) fn file_id(&self, index: usize) -> u64 {
+        self.table.get()[FIRST_FILE + index].load(SeqCst)
+    }
+
+    /// Gives the shard `successor`, or no file, unless another process has replaced `id` first.
+    pub(super) fn replace(&self, index: usize, id: u64, successor: Option<Arc<Shard>>) -> bool {
+        let new_id = successor.as_ref().map_or_else(|| random() << 2 | 2, |shard| shard.id);
+        let word = &self.table.get()[FIRST_FILE + index];
+        let is_replaced = word.compare_exchange(id, new_id, SeqCst, SeqCst).is_ok();
+        if is_replaced {
+            self.note_size(index, successor.as_deref());
+            successor.iter().for_each(|shard| shard.mark_published());
+            self.mapped[index].store(successor);
+        }
+        is_replaced
+    }
+
+    /// The shard's present id, and its file if it has one.
+    #[inline]
+    pub(super) fn shard(&self, index: usize) -> (u64, Result<Option<Arc<Shard>>>) {
+        let id = self.file_id(index);
+        match &*self.mapped[index].load() {
+            Some(shard) if shard.id == id => (id, Ok(Some(shard.clone()))),
+            _ => self.map(index),
+        }
+    }
+
+    #[cold]
+    fn map(&self, index: usize) -> (u64, Result<Option<Arc<Shard>>>) {
+        loop {
+            let id = self.file_id(index);
+            if id != 0 && id.is_multiple_of(2) {
+                return (id, Ok(None));
+            }
+            let recovered = match self.open_file(index, id) {
+                Ok(Some(shard)) => {
+                    self.mapped[index].store(Some(shard.clone()));
+                    return (id, Ok(Some(shard)));
+                }
+                Ok(None) if self.file_id(index) != id => Ok(()),
+                Ok(None) => {
+                    self.folder.names(MAX_NAMES).and_then(|it| self.recover(index, id, &it))
+                }
+                Err(error) => Err(error),
+            };
+            if let Err(error) = recovered {
+                return (id, Err(error));
+            }
+        }
+    }
+
+    fn open_file(&self, index: usize, id: u64) -> Result<Option<Arc<Shard>>> {
+        let name = file_name(index, id);
+        let Some((file, info)) = self.folder.open(&name, OpenMode::ReadWrite)? else {
+            return Ok(None);
+        };
+        // A file with a second name may be somebody's planted hard link.
+        if info.len < PAGE_BYTES as u64 || info.links > 1 {
+            return Err(self.damaged(index, id));
+        }
+        let words = Words::shared(&file).map_err(self.folder.failed("map", &name))?;
+        let shard = Shard::open(id, words).map_err(|Damage| self.damaged(index, id))?;
+        Ok(Some(Arc::new(shard)))
+    }
+
+    /// Finds a shard's file among `names`, because the table is new or names a file that is gone.
+    fn recover(&self, index: usize, lost: u64, names: &[String]) -> Result<()> {
+        let (prefix, mut found) = (file_prefix(index), None);
+        let ids =
+            names.iter().filter_map(|it| u64::from_str_radix(it.strip_prefix(&prefix)?, 16).ok());
+        for id in ids.filter(|id| id % 2 == 1 && self.file_id(index) == lost) {
+            match self.open_file(index, id) {
+                Ok(shard) => found = found.or(shard.filter(|shard| shard.is_in_service())),
+                Err(error) if error.kind() == ErrorKind::Damaged => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.replace(index, lost, found);
+        Ok(())
+    }
+
+    /// Unmaps the files that have been replaced. Their disk is free only once every process has.
+    pub(super) fn unmap_replaced(&self) {
+        for (index, mapped) in self.mapped.iter().enumerate() {
+            if mapped.load().as_ref().is_some_and(|shard| shard.id != self.file_id(index)) {
+                mapped.store(None);
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn damaged(&self, index: usize, id: u64) -> Error {
+        let path = self.folder.path.join(file_name(index, id));
+        Error::new(ErrorKind::Damaged, format!("{} is damaged", path.display()))
+    }
+
+    /// The record called `name`. It may have expired.
+    #[inline]
+    pub(super) fn read(&self, name: &Name<'_>, counting: Use) -> Result<Option<Stored>> {
+        let index = shard_of(name);
+        let read = |shard: &Shard| {
+            shard.read(name, counting).map_err(|Damage| self.damaged(index, shard.id))
+        };
+        match &*self.mapped[index].load() {
+            // Without cloning the `Arc`, whose count all threads would contend for.
+            Some(shard) if shard.id == self.file_id(index) => read(shard),
+            _ => self.map(index).1?.map_or(Ok(None), |shard| read(&shard)),
+        }
+    }
+}
+
+/// Every process reads these words all the time, so a needless store would be dear.
+fn store_if_changed(word: &AtomicU64, value: u64) {
+    if word.load(Relaxed) != value {
+        word.store(value, SeqCst);
+    }
+}

@@ -1,0 +1,290 @@
+//! The log of writes that the processes on a directory share, in mapped memory.
+//!
+//! A write marks its target as being written, appends the target to a ring, changes the store,
+//! and clears the mark. A reader applies the ring up to its head, checks the marks, and reads the
+//! store. It keeps a copy only if there was no mark, and until the ring names the key.
+//!
+//! So a copy that predates the change is never kept, wherever the writer is killed. Nobody takes a
+//! lock, so a frozen process holds up no other.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::Target;
+use crate::base::sys;
+
+pub(crate) const LOG_WORDS: usize = 16_384;
+
+const CHURN: usize = 2;
+/// On a cache line of its own. Positions count up through all laps.
+const HEAD: usize = 8;
+const FIRST_MARK: usize = 16;
+const MARKS_PER_GROUP: usize = 32;
+/// Group 0 is for tags and `clear`.
+const MARK_GROUPS: usize = 16;
+const FIRST_CHANGE: usize = FIRST_MARK + MARK_GROUPS * MARKS_PER_GROUP;
+
+/// How many writes a process can fall behind before it has lost track.
+pub(crate) const RING_LEN: u64 = (LOG_WORDS - FIRST_CHANGE) as u64;
+
+/// A change is 48 bits of hash, two for its kind, and 14 of the lap that wrote it.
+const HASH_BITS: u32 = 48;
+const LAP_SHIFT: u32 = 50;
+
+/// A mark is 40 bits of the time in milliseconds, and 24 that stand for its target.
+const TIME_BITS: u32 = 40;
+const TIME_MASK: u64 = (1 << TIME_BITS) - 1;
+
+/// After this long, a mark's writer is taken for dead.
+const MARK_MILLIS: u64 = 10_000;
+
+/// Stands for a key or a tag, and is the same in every process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NameHash(pub(crate) u64);
+
+impl NameHash {
+    pub(crate) fn of(name: impl AsRef<[u8]>) -> Self {
+        Self(xxh3_64(name.as_ref()) >> (u64::BITS - HASH_BITS))
+    }
+
+    pub(crate) fn place_among(self, places: usize) -> usize {
+        (self.0 % places as u64) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Change {
+    Key(NameHash),
+    Tag(NameHash),
+    All,
+    /// Only makes the readers look at the log's churn.
+    Nothing,
+}
+
+impl From<Target<'_>> for Change {
+    fn from(target: Target<'_>) -> Self {
+        match target {
+            Target::Key(key) => Self::Key(NameHash::of(key)),
+            Target::Tag(tag) => Self::Tag(NameHash::of(tag)),
+            Target::All => Self::All,
+        }
+    }
+}
+
+impl Change {
+    fn encode(self) -> u64 {
+        match self {
+            Self::Key(NameHash(hash)) => hash,
+            Self::Tag(NameHash(hash)) => 1 << HASH_BITS | hash,
+            Self::All => 2 << HASH_BITS,
+            Self::Nothing => 3 << HASH_BITS,
+        }
+    }
+
+    fn decode(word: u64) -> Self {
+        let hash = NameHash(word & ((1 << HASH_BITS) - 1));
+        [Self::Key(hash), Self::Tag(hash), Self::All, Self::Nothing]
+            [(word >> HASH_BITS) as usize & 3]
+    }
+
+    fn mark_group(self) -> usize {
+        if let Self::Key(hash) = self { 1 + hash.place_among(MARK_GROUPS - 1) } else { 0 }
+    }
+
+    fn mark_name(self) -> u64 {
+        self.encode() >> (LAP_SHIFT - (u64::BITS - TIME_BITS))
+    }
+}
+
+/// A count that moves on as a store is written to, a few times for each turnover of its contents.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Churn(pub(crate) u8);
+
+#[derive(Clone, Copy)]
+pub(crate) struct ChangeLog<'a>(pub(crate) &'a [AtomicU64; LOG_WORDS]);
+
+impl<'a> ChangeLog<'a> {
+    #[inline]
+    pub(crate) fn head(self) -> u64 {
+        self.0[HEAD].load(SeqCst)
+    }
+
+    /// The word for `position`, and the lap that it shows once it has been written. Laps count
+    /// from one, so that a new log's zeros are no changes.
+    fn place(self, position: u64) -> (&'a AtomicU64, u64) {
+        let word = &self.0[FIRST_CHANGE + (position % RING_LEN) as usize];
+        (word, (position / RING_LEN + 1) << LAP_SHIFT >> LAP_SHIFT)
+    }
+
+    /// Returns the change's position. The head moves only over a whole change, and anyone moves it
+    /// for a writer that stopped in between.
+    pub(crate) fn append(self, change: Change) -> u64 {
+        loop {
+            let position = self.head();
+            let (word, lap) = self.place(position);
+            let (old, new) = (word.load(SeqCst), lap << LAP_SHIFT | change.encode());
+            // If the head has moved, the word may be a later lap's, which must not be overwritten.
+            if self.head() != position {
+                continue;
+            }
+            let is_ours =
+                old >> LAP_SHIFT != lap && word.compare_exchange(old, new, SeqCst, SeqCst).is_ok();
+            self.0[HEAD].compare_exchange(position, position.wrapping_add(1), SeqCst, SeqCst).ok();
+            if is_ours {
+                return position;
+            }
+        }
+    }
+
+    /// Gives `apply` each change from `start` up to `end`. `None` if some have been overwritten.
+    pub(crate) fn replay(self, start: u64, end: u64, mut apply: impl FnMut(Change)) -> Option<()> {
+        let count = Some(end.wrapping_sub(start)).filter(|count| *count <= RING_LEN)?;
+        (0..count).try_for_each(|offset| {
+            let (word, lap) = self.place(start.wrapping_add(offset));
+            let word = word.load(SeqCst);
+            (word >> LAP_SHIFT == lap).then(|| apply(Change::decode(word)))
+        })
+    }
+
+    fn marks(self, group: usize) -> &'a [AtomicU64] {
+        &self.0[FIRST_MARK + group * MARKS_PER_GROUP..][..MARKS_PER_GROUP]
+    }
+
+    /// If its group has no room, the oldest mark gives way, whose writer is the likeliest to be dead.
+    pub(crate) fn mark(self, change: Change) -> Mark<'a> {
+        let (marks, now) = (self.marks(change.mark_group()), sys::coarse_wall_millis());
+        let value = change.mark_name() << TIME_BITS | now & TIME_MASK;
+        loop {
+            let seen = marks.iter().map(|word| (word, word.load(SeqCst)));
+            let free = seen.clone().find(|(_, mark)| !is_live(*mark, now));
+            if let Some((word, old)) = free.or_else(|| seen.max_by_key(|(_, mark)| age(*mark, now)))
+                && word.compare_exchange(old, value, SeqCst, SeqCst).is_ok()
+            {
+                return Mark { log: self, change, word, value };
+            }
+        }
+    }
+
+    /// The writes that could touch `key` and are under way now, apart from `own`.
+    pub(crate) fn writes_under_way(self, key: NameHash, own: Option<&Mark<'_>>) -> WritesUnderWay {
+        let (key, now) = (Change::Key(key), sys::coarse_wall_millis());
+        let words = self.marks(0).iter().chain(self.marks(key.mark_group()));
+        let others = words.filter(|word| own.is_none_or(|own| !std::ptr::eq(own.word, *word)));
+        let live = others.map(|word| word.load(SeqCst)).filter(|mark| is_live(*mark, now));
+        let is_other_key =
+            |name: &u64| *name != key.mark_name() && *name < Change::Tag(NameHash(0)).mark_name();
+        WritesUnderWay(
+            live.map(|mark| mark >> TIME_BITS).filter(|name| !is_other_key(name)).collect(),
+        )
+    }
+
+    pub(crate) fn churn(self) -> Churn {
+        Churn(self.0[CHURN].load(SeqCst) as u8)
+    }
+
+    pub(crate) fn set_churn(self, churn: Churn) {
+        self.0[CHURN].store(churn.0.into(), SeqCst);
+    }
+}
+
+/// A mark from a little in the future is new, and one from further on predates a step of the clock.
+fn age(mark: u64, now: u64) -> u64 {
+    (now & TIME_MASK).abs_diff(mark & TIME_MASK)
+}
+
+fn is_live(mark: u64, now: u64) -> bool {
+    mark != 0 && age(mark, now) < MARK_MILLIS
+}
+
+/// Says that a write is under way, until it is dropped.
+pub(crate) struct Mark<'a> {
+    log: ChangeLog<'a>,
+    change: Change,
+    word: &'a AtomicU64,
+    value: u64,
+}
+
+impl Drop for Mark<'_> {
+    fn drop(&mut self) {
+        let is_intact = self.word.compare_exchange(self.value, 0, SeqCst, SeqCst).is_ok();
+        // Readers took this writer for dead, and may have kept what it has replaced since.
+        if !is_intact || age(self.value, sys::coarse_wall_millis()) >= MARK_MILLIS / 2 {
+            self.log.append(self.change);
+        }
+    }
+}
+
+/// The marks that a reader found for one key.
+#[derive(Default)]
+pub(crate) struct WritesUnderWay(Vec<u64>);
+
+impl WritesUnderWay {
+    /// Whether any of them is to the key, to one of `tags`, or to everything.
+    pub(crate) fn touch(&self, key: NameHash, tags: impl Iterator<Item = NameHash>) -> bool {
+        let mut targets = [Change::Key(key), Change::All].into_iter().chain(tags.map(Change::Tag));
+        !self.0.is_empty() && targets.any(|target| self.0.contains(&target.mark_name()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sys::Words;
+
+    fn with_log(test: impl FnOnce(ChangeLog<'_>)) {
+        test(ChangeLog(Words::private(LOG_WORDS).unwrap()[..].try_into().unwrap()));
+    }
+
+    #[test]
+    fn racing_writers_each_get_a_position_of_their_own() {
+        with_log(|log| {
+            let append = |thread: u64| {
+                let change = |number| Change::Key(NameHash(thread << 32 | number));
+                (0..3000)
+                    .map(|number| (log.append(change(number)), change(number)))
+                    .collect::<Vec<_>>()
+            };
+            let mut appended: Vec<_> = std::thread::scope(|scope| {
+                let threads = [0, 1, 2, 3].map(|thread| scope.spawn(move || append(thread)));
+                threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+            });
+            appended.sort_by_key(|(position, _)| *position);
+            let mut replayed = Vec::new();
+            log.replay(0, log.head(), |change| replayed.push((replayed.len() as u64, change)))
+                .unwrap();
+            assert_eq!(replayed, appended);
+        });
+    }
+
+    #[test]
+    fn a_reader_that_is_a_whole_ring_behind_is_told() {
+        with_log(|log| {
+            (0..RING_LEN).for_each(|_| _ = log.append(Change::All));
+            assert_eq!(log.replay(0, RING_LEN, drop), Some(()));
+            log.append(Change::All);
+            assert_eq!([log.replay(0, RING_LEN + 1, drop), log.replay(0, 1, drop)], [None; 2]);
+        });
+    }
+
+    #[test]
+    fn a_mark_covers_only_its_target_and_a_displaced_one_is_logged_again() {
+        with_log(|log| {
+            let [key, other, tag] = ["key", "other", "tag"].map(NameHash::of);
+            let touches =
+                |key, tags: &[_]| log.writes_under_way(key, None).touch(key, tags.iter().copied());
+            let marks = (log.mark(Change::Key(key)), log.mark(Change::Tag(tag)));
+            assert_eq!(
+                [touches(key, &[]), touches(other, &[]), touches(other, &[tag])],
+                [true, false, true]
+            );
+            drop(marks);
+            assert_eq!((touches(key, &[tag]), log.head()), (false, 0));
+
+            let mark = log.mark(Change::Key(key));
+            mark.word.store(0, SeqCst);
+            drop(mark);
+            assert_eq!(log.head(), 1);
+        });
+    }
+}
