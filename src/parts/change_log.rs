@@ -5,7 +5,8 @@
 //! store. It keeps a copy only if there was no mark, and until the ring names the key.
 //!
 //! So a copy that predates the change is never kept, wherever the writer is killed. Nobody takes a
-//! lock, so a frozen process holds up no other.
+//! lock, so a frozen process holds up no other. A mark does lapse, so that a dead writer's key is
+//! cached again, and a writer that was only frozen for that long logs its write a second time.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 

@@ -1,9 +1,9 @@
 //! Release 0.1's table of counters, kept up so that its processes can share a cache with ours.
 //!
 //! There, a writer changes the store and then adds one to its key's counter, and a hit compares
-//! that counter. We add to the upper half of a counter and compare only the lower. So each release
-//! notices the other's writes, while ours reach each other only through the change log, which does
-//! not confuse keys that share a counter.
+//! that counter. We add one to both halves of a counter, and compare their difference. So each
+//! release notices the other's writes, while ours reach each other only through the change log,
+//! which does not confuse keys that share a counter.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -54,11 +54,12 @@ impl VersionTable<'_> {
     /// Changes only with those of 0.1.
     #[inline]
     pub(crate) fn old_writes(self, counter: Counter) -> u32 {
-        self.sum(counter) as u32
+        let sum = self.sum(counter);
+        (sum as u32).wrapping_sub((sum >> u32::BITS) as u32)
     }
 
     /// Call this after the store has changed.
     pub(crate) fn bump(self, counter: Counter) {
-        self.0[usize::from(counter.0)].fetch_add(1 << u32::BITS, SeqCst);
+        self.0[usize::from(counter.0)].fetch_add(1 << u32::BITS | 1, SeqCst);
     }
 }

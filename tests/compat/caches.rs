@@ -70,15 +70,13 @@ pub fn one_loads_at_a_time(start: fn() -> Pair) {
         }
         let answer = pair.process(second).ask("load-impatiently key");
         if pair.expect == Expect::MissesOrErrors {
-            // Both may load, but then the old one must not keep a value of its own.
+            // Both may load, but a write still outdates what the old one has loaded for itself.
             if answer == "loading" {
                 pair.must(second, "second", "value second");
             }
             pair.must(first, "first", "value first");
-            let kept = pair.process(Side::Present).ask("get key");
-            if pair.shares_values() {
-                pair.read(Side::Old, "get key", &kept);
-            }
+            pair.must(Side::Present, "set key newer", "ok");
+            pair.read(Side::Old, "get key", "miss");
             continue;
         }
         assert!(answer.starts_with("error Timeout"), "{second:?} did not wait: {answer}");

@@ -188,6 +188,37 @@ fn a_lost_table_loses_no_entry() {
     );
 }
 
+#[cfg(unix)]
+#[test]
+fn a_handle_on_a_lost_table_brings_back_no_older_value() {
+    let (sandbox, keys) = (Sandbox::new(), (0..300).map(|key| key.to_string()));
+    let idle = store(&sandbox.root);
+    keys.clone().for_each(|key| set(&idle, &key, "old"));
+    fs::remove_file(sandbox.path("root/stores/pages/usage")).unwrap();
+    let (busy, new) = (store(&sandbox.root), "new".repeat(1000));
+    keys.clone().for_each(|key| set(&busy, &key, &new));
+    set(&idle, "other", "value");
+    assert!(keys.into_iter().all(|key| text(&store(&sandbox.root), &key) == Some(new.clone())));
+}
+
+#[test]
+fn a_damaged_slot_or_count_heals_at_the_next_writes() {
+    const LARGE_BYTES: usize = 10 * 8;
+    let sandbox = Sandbox::new();
+    let store = store(&sandbox.root);
+    set(&store, "key", "value");
+    let shard = shard_files(&sandbox.root).remove(0);
+    // Each slot of the smallest index is marked as frozen.
+    (16..80).for_each(|slot| overwrite(&shard, slot * 8 + 4, &[0x40]));
+    store.remove("key").unwrap();
+    assert_eq!(text(&store, "key"), None);
+
+    let large = "v".repeat(50_000);
+    overwrite(&shard_files(&sandbox.root)[0], LARGE_BYTES + 5, &[1]);
+    ["a", "b", "key", "c"].into_iter().for_each(|key| set(&store, key, &large));
+    assert!(["a", "b", "key", "c"].into_iter().all(|key| text(&store, key).is_some()));
+}
+
 #[test]
 fn removing_an_entry_wipes_every_value_that_it_had() {
     let sandbox = Sandbox::new();

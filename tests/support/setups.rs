@@ -103,7 +103,7 @@ impl Setup {
         self.builder().build().unwrap()
     }
 
-    /// Checks that another's write shows: at once with a version table, and otherwise in time.
+    /// Checks that another's write shows: at once with a change log, and otherwise in time.
     #[track_caller]
     pub fn expect_visible(&self, what: &str, mut is_visible: impl FnMut() -> bool) {
         match self.kind {

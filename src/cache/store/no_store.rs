@@ -3,7 +3,7 @@
 //! It keeps nothing. With memory as the only level, a key's watch already tells a late load from a
 //! timely one.
 //!
-//! A write must still let the next loader in. With a version table, the lock is named after the
+//! A write must still let the next loader in. With 0.1's table, the lock is named after the
 //! key's counter. Without one, the holder's process releases the lock when it hears of the write.
 
 use std::collections::HashMap;

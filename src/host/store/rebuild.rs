@@ -16,8 +16,8 @@ use super::large::{self, CHUNK_BYTES};
 use super::record::{Head, Name};
 use super::shard::{Field, Geometry, Shard, Slot};
 use super::shards::{MAX_NAMES, Shards, file_name, file_prefix, new_file_id};
-use crate::Result;
 use crate::base::sys::{FileRole, Words};
+use crate::{Error, ErrorKind, Result};
 
 /// The copying shows progress after this many records.
 const RECORDS_PER_STEP: usize = 64;
@@ -80,8 +80,13 @@ impl Shards {
         let folder = self.large_folder(index).ok().flatten();
         let values = folder.as_ref().and_then(|it| it.names(MAX_NAMES).ok()).unwrap_or_default();
 
-        if !self.replace(index, id, new) {
-            return new_name.map_or(Ok(()), |name| self.folder.remove(&name));
+        // Under a table that has been replaced, we would delete the files that the new one names.
+        let is_current = self.is_current();
+        if !(is_current && self.replace(index, id, new)) {
+            new_name.iter().try_for_each(|name| self.folder.remove(name))?;
+            let deleted =
+                || Error::new(ErrorKind::Io, format!("{} was deleted", self.folder.path.display()));
+            return is_current.then_some(()).ok_or_else(deleted);
         }
         let mut outcome = shards.iter().try_for_each(|name| self.folder.remove(name));
         if let Some(folder) = folder {

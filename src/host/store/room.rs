@@ -12,9 +12,10 @@ use super::holder::Token;
 use super::record::{Contents, Head, Kind, Name};
 use super::shard::{Field, Geometry, Shard, Slot};
 use super::shards::Shared;
-use super::writer::{Located, NewRecord, Stop, Writer};
+use super::writer::{Located, NewRecord, Stop, Writer, is_disk_full};
+use crate::Result;
 use crate::base::clock::Timestamp;
-use crate::{Error, Result};
+use crate::base::limits::MAX_VALUE_BYTES;
 
 /// A log that is more than this many hundredths live grows if it may, until it is that full again.
 pub(super) const GROWN_AT: usize = 80;
@@ -46,12 +47,6 @@ pub(super) enum Outcome {
     WasDead,
     Moved,
     Removed,
-}
-
-pub(super) fn is_disk_full(error: &Error) -> bool {
-    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
-    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<std::io::Error>());
-    cause.is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
 }
 
 impl Shard {
@@ -158,13 +153,17 @@ impl Writer<'_> {
         else {
             return Ok(());
         };
-        match self.resize(geometry) {
-            Stop::Failed(error) if is_disk_full(&error) => {
-                shards.set(Shared::DiskFullUntil, (self.now + FULL_DISK_PAUSE).0);
-                Ok(())
-            }
-            stop => Err(stop),
+        // Some of the disk is left for large values, and for the copies that shrink a shard.
+        let wanted = geometry.bytes() + (shards.total_size() / 4).min(MAX_VALUE_BYTES as u64);
+        let has_room =
+            fs2::available_space(&shards.folder.path).map_or(true, |free| free >= wanted);
+        match has_room.then(|| self.resize(geometry)) {
+            Some(Stop::Failed(error)) if is_disk_full(&error) => {}
+            Some(stop) => return Err(stop),
+            None => {}
         }
+        shards.set(Shared::DiskFullUntil, (self.now + FULL_DISK_PAUSE).0);
+        Ok(())
     }
 
     pub(super) fn resize(&self, geometry: Geometry) -> Stop {
@@ -293,18 +292,6 @@ impl Writer<'_> {
             Duration::from_millis(shard.words_in(Field::Records) as u64 / REAPED_PER_MILLISECOND);
         shard.set(Field::NextReaping, (self.now + pause).0);
         Ok(())
-    }
-
-    /// The log and the index disagree. A copy of what the index names is consistent again.
-    fn mend(&self) -> Stop {
-        if self.shard.is_in_service() {
-            log::warn!("rebuilding a shard: {}", self.shards.damaged(self.index, self.shard.id));
-            return self
-                .shards
-                .mend(self.index, self.shard)
-                .map_or_else(Stop::Failed, |()| Stop::Rebuilt);
-        }
-        Stop::Rebuilt
     }
 }
 

@@ -202,6 +202,13 @@ impl Shard {
         self.field(field).store(value, Relaxed);
     }
 
+    /// What counts against the limit. The first page does not, or a small limit would be spent on
+    /// shards that are all but empty.
+    pub(crate) fn counted_bytes(&self) -> u64 {
+        let file = self.geometry.bytes().saturating_sub(PAGE_BYTES as u64);
+        file.saturating_add(self.get(Field::LargeBytes))
+    }
+
     #[inline]
     pub(crate) fn index(&self) -> &[AtomicU64] {
         &self.words[HEADER_WORDS..][..self.geometry.slots()]

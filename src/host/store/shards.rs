@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use arc_swap::ArcSwapOption;
 
 use super::record::Name;
-use super::shard::{Damage, Field, PAGE_BYTES, SHARDS, Shard, Stored, Use, shard_of};
+use super::shard::{Damage, PAGE_BYTES, SHARDS, Shard, Stored, Use, shard_of};
 use crate::base::process::random;
 use crate::base::sys::{Counters, OpenMode, Words};
 use crate::host::folder::Folder;
@@ -108,13 +108,11 @@ impl Shards {
         (0..SHARDS).map(|index| self.size(index)).fold(0, u64::saturating_add)
     }
 
-    /// A shard's first page is free, or a small limit would be spent on shards that are all but empty.
     pub(super) fn note_size(&self, index: usize, shard: Option<&Shard>) {
-        let size = |shard: &Shard| {
-            let file = shard.geometry.bytes().saturating_sub(PAGE_BYTES as u64);
-            file.saturating_add(shard.get(Field::LargeBytes))
-        };
-        store_if_changed(&self.table.get()[FIRST_SIZE + index], shard.map_or(0, size));
+        store_if_changed(
+            &self.table.get()[FIRST_SIZE + index],
+            shard.map_or(0, Shard::counted_bytes),
+        );
     }
 
     #[inline]

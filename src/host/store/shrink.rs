@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::cmp::Reverse;
 
+use super::large::footprint;
 use super::record::{Head, Name};
-use super::room::{Evict, GROWN_AT, Outcome, is_disk_full, is_pinned};
+use super::room::{Evict, GROWN_AT, Outcome, is_pinned};
 use super::shard::{Field, Geometry, PAGE_BYTES, SHARDS, Shard, Slot};
 use super::shards::{Shards, Shared};
-use super::writer::{IfEmpty, Stop, Writer};
+use super::writer::{IfEmpty, Stop, Writer, is_disk_full};
 use crate::base::clock::Timestamp;
 use crate::{Error, Result};
 
@@ -49,7 +50,9 @@ impl Shards {
                 let Ok(Some(shard)) = self.shard(*index).1 else {
                     return Reverse((true, u64::MAX));
                 };
-                let has_waste = shard.is_reaping_due(now) || shard.smaller_geometry().is_some();
+                let has_waste = self.size(*index) / 2 > self.limit()
+                    || shard.is_reaping_due(now)
+                    || shard.smaller_geometry().is_some();
                 Reverse((has_waste, odometer.wrapping_sub(shard.oldest_stamp())))
             };
             let candidates = (0..SHARDS).filter(|index| self.size(*index) > 0 && !is_spent[*index]);
@@ -135,6 +138,13 @@ impl Writer<'_> {
     /// Takes one step, and says whether another could be of use.
     fn shrink(&self, evict: Evict, spared: &Name<'_>) -> Result<bool, Stop> {
         let (shard, alive) = (self.shard, Cell::new(None));
+        if shard.get(Field::LargeBytes) / 2 > self.shards.limit() || shard.used_words() == 0 {
+            // A count that damage has raised would keep the whole store empty.
+            shard.set(Field::LargeBytes, shard.heads().map(|(_, head)| footprint(&head)).sum());
+        }
+        if self.shards.size(self.index) != shard.counted_bytes() {
+            return Ok(true);
+        }
         let (large_before, used) = (shard.get(Field::LargeBytes), shard.used_words() as u64);
         let (start, was_reaping_due) = (shard.get(Field::Tail), shard.is_reaping_due(self.now));
         self.reap()?;

@@ -95,10 +95,19 @@ impl Shards {
     pub(super) fn mend(&self, index: usize, shard: &Shard) -> Result<()> {
         let old = (shard.id, Some(shard));
         self.rebuild(index, old, shard.geometry, |_| true).or_else(|error| {
+            if !is_disk_full(&error) {
+                return Err(error);
+            }
             log::warn!("dropping the entries of one shard: {error}");
             self.discard(index, old)
         })
     }
+}
+
+pub(super) fn is_disk_full(error: &Error) -> bool {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
 }
 
 /// A locked shard.
@@ -130,7 +139,7 @@ impl<'a> Writer<'a> {
     /// The one step that makes a change visible.
     pub(super) fn commit(&self, word: &AtomicU64, slot: Slot) -> Result<(), Stop> {
         let unless_frozen = |old| (old & Slot::FROZEN == 0).then_some(slot.0);
-        word.fetch_update(SeqCst, SeqCst, unless_frozen).map_err(|_| Stop::Rebuilt)?;
+        word.fetch_update(SeqCst, SeqCst, unless_frozen).map_err(|_| self.mend())?;
         // A reader that sees the old record being wiped must also see that the slot has changed.
         fence(Release);
         Ok(())
@@ -223,6 +232,19 @@ impl<'a> Writer<'a> {
         {
             Head::set_expiry(self.shard.log(), at, expires_at);
         }
+    }
+
+    /// The file makes no sense, which unless it has been retired means damage. A copy of what the
+    /// index names is consistent again.
+    pub(super) fn mend(&self) -> Stop {
+        if self.shard.is_in_service() {
+            log::warn!("rebuilding a shard: {}", self.shards.damaged(self.index, self.shard.id));
+            return self
+                .shards
+                .mend(self.index, self.shard)
+                .map_or_else(Stop::Failed, |()| Stop::Rebuilt);
+        }
+        Stop::Rebuilt
     }
 }
 
