@@ -1,12 +1,15 @@
 //! Looks into caches without knowing the type of their values, for tools.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use crate::base::limits::check_key;
 use crate::cache::{EntryInfo, describe};
 use crate::host::{StoreName, bound_caches, store};
 use crate::parts::backend::{Address, Browse};
-use crate::{Cache, Client, Directory, Error, ErrorKind, RawBytes, RespStore, Result};
+use crate::{
+    Cache, CacheBuilder, Client, Directory, Error, ErrorKind, RawBytes, RespStore, Result,
+};
 
 /// Lists and reads the caches in a directory or on a server, whatever their values are.
 ///
@@ -26,7 +29,10 @@ use crate::{Cache, Client, Directory, Error, ErrorKind, RawBytes, RespStore, Res
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Inspector(Scope);
+pub struct Inspector {
+    scope: Scope,
+    strict_lease: Option<Duration>,
+}
 
 #[derive(Clone, Debug)]
 enum Scope {
@@ -44,23 +50,30 @@ enum Home<'a> {
 impl Inspector {
     /// For the caches that were built with this directory.
     pub fn directory(directory: &Directory) -> Self {
-        Self(Scope::Directory(directory.clone(), None))
+        Self { scope: Scope::Directory(directory.clone(), None), strict_lease: None }
     }
 
     /// For the caches that were built with this server alone.
     pub fn server(client: &Client) -> Self {
-        Self(Scope::Server(client.clone()))
+        Self { scope: Scope::Server(client.clone()), strict_lease: None }
     }
 
     /// Adds the server, for caches that were built with a directory and a server.
     #[must_use]
     pub fn and_server(self, client: &Client) -> Self {
-        match self.0 {
+        match self.scope {
             Scope::Directory(directory, _) => {
-                Self(Scope::Directory(directory, Some(client.clone())))
+                Self { scope: Scope::Directory(directory, Some(client.clone())), ..self }
             }
-            Scope::Server(_) => Self::server(client),
+            Scope::Server(_) => Self { scope: Scope::Server(client.clone()), ..self },
         }
+    }
+
+    /// Makes [`open`](Self::open) give a [strict](crate::CacheBuilder::strict) cache. It finds that
+    /// out from the server by itself, unless the server has just lost its data.
+    #[must_use]
+    pub fn strict(self, lease: Duration) -> Self {
+        Self { strict_lease: Some(lease), ..self }
     }
 
     /// The names of the caches, sorted. A server knows a cache from its first write or load.
@@ -68,7 +81,7 @@ impl Inspector {
     /// # Errors
     /// Fails if the directory or server cannot be read.
     pub fn caches(&self) -> Result<Vec<String>> {
-        let mut names = match &self.0 {
+        let mut names = match &self.scope {
             Scope::Directory(directory, _) => {
                 bound_caches(directory)?.into_iter().map(|bound| bound.name).collect()
             }
@@ -127,12 +140,17 @@ impl Inspector {
     /// that this inspector was not given.
     pub fn open(&self, cache: &str) -> Result<Cache<Vec<u8>>> {
         let mut builder = Cache::with_codec(cache, RawBytes);
-        if let Scope::Directory(directory, _) = &self.0 {
+        if let Scope::Directory(directory, _) = &self.scope {
             builder = builder.directory(directory);
         }
+        builder = self.strict_lease.into_iter().fold(builder, CacheBuilder::strict);
         match self.home(cache)? {
             Home::Directory(_) => builder,
-            Home::Server(client) => builder.server(client),
+            Home::Server(client) if self.strict_lease.is_some() => builder.server(client),
+            Home::Server(client) => {
+                let lease = RespStore::for_cache(client, cache)?.1.strict_lease()?;
+                lease.into_iter().fold(builder.server(client), CacheBuilder::strict)
+            }
             Home::Nowhere => builder.memory_only(),
         }
         .build()
@@ -152,9 +170,12 @@ impl Inspector {
         let missing = |place: &dyn std::fmt::Display| {
             Error::new(ErrorKind::NotFound, format!("there is no cache {cache:?} in {place}"))
         };
-        let (directory, server) = match &self.0 {
+        let (directory, server) = match &self.scope {
             Scope::Directory(directory, server) => (directory, server),
-            Scope::Server(client) if RespStore::has_cache(client, cache)? => {
+            // A server that has lost its data may still have members, whose copies must go.
+            Scope::Server(client)
+                if self.strict_lease.is_some() || RespStore::has_cache(client, cache)? =>
+            {
                 return Ok(Home::Server(client));
             }
             Scope::Server(client) => return Err(missing(&client.identity())),
@@ -164,7 +185,7 @@ impl Inspector {
         match server {
             _ if bound.uses(StoreName::DIRECTORY) => Ok(Home::Directory(directory)),
             _ if bound.uses(StoreName::NONE) => Ok(Home::Nowhere),
-            Some(client) if bound.uses(&RespStore::for_cache(client, cache)?.identity) => {
+            Some(client) if bound.uses(&RespStore::for_cache(client, cache)?.0.identity) => {
                 Ok(Home::Server(client))
             }
             _ => Err(Error::config(format!(

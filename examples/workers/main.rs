@@ -3,7 +3,8 @@
 //! This process starts the workers, updates the data, kills a loader, and prints what it counted.
 //! It exits with an error if the cache breaks a promise.
 //!
-//! Given a server's URL, it keeps the values there, under a cache name of its own.
+//! Given a server's URL, it keeps the values there, under a cache name of its own. With `--strict`
+//! before the URL, the processes share no directory, as if each were on a host of its own.
 
 mod source;
 mod worker;
@@ -24,18 +25,33 @@ const UPDATES: u64 = 200;
 /// Tells a worker the server's URL, which may hold a password.
 const SERVER_VARIABLE: &str = "WORKERS_SERVER";
 
+/// Tells a worker that the cache is strict.
+const STRICT_VARIABLE: &str = "WORKERS_STRICT";
+
+/// What the processes share.
+#[derive(Clone, Copy)]
+enum Sharing<'a> {
+    Directory,
+    DirectoryAndServer(&'a str),
+    StrictServer(&'a str),
+}
+
 /// Every process opens the cache in the same way. There is nothing else to set up.
-fn open_cache(root: &Path, server: Option<&str>) -> hostcache::Result<Cache<Product>> {
+fn open_cache(root: &Path, sharing: Sharing<'_>) -> hostcache::Result<Cache<Product>> {
     let directory = Directory::open(root.join("cache"), Access::Owner)?;
-    let builder = match server {
-        None => Cache::builder("products"),
-        Some(url) => {
-            let run = root.file_name().unwrap_or_default().display();
-            Cache::builder(&format!("products{run}")).server(&Client::connect(url)?)
+    let builder =
+        Cache::builder(&format!("products{}", root.file_name().unwrap_or_default().display()));
+    let builder = match sharing {
+        Sharing::Directory => builder.directory(&directory),
+        Sharing::DirectoryAndServer(url) => builder
+            .directory(&directory)
+            .server(&Client::connect(url)?)
+            .outage_ttl(Duration::from_secs(10)),
+        Sharing::StrictServer(url) => {
+            builder.server(&Client::connect(url)?).strict(Duration::from_secs(1))
         }
     };
     builder
-        .directory(&directory)
         .ttl(Duration::from_secs(300))
         // By default a waiter that runs out of patience loads too, which would pass for recovery.
         .on_wait_timeout(OnWaitTimeout::Fail)
@@ -45,30 +61,37 @@ fn open_cache(root: &Path, server: Option<&str>) -> hostcache::Result<Cache<Prod
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments[..] {
-        [] => coordinate(tempfile::tempdir()?.path(), None),
-        [url] if !url.starts_with('-') => {
-            Client::connect(url)?.ping()?;
-            coordinate(tempfile::tempdir()?.path(), Some(url))
-        }
+        [] => coordinate(Sharing::Directory),
+        [url] if !url.starts_with('-') => coordinate(Sharing::DirectoryAndServer(url)),
+        [flag, url] if flag == "--strict" => coordinate(Sharing::StrictServer(url)),
         [flag, root] if flag == "--worker" => {
-            let root = Path::new(root);
-            let server = std::env::var(SERVER_VARIABLE).ok();
-            worker::serve(&open_cache(root, server.as_deref())?, &Source::open(root)?)
+            let (root, url) = (Path::new(root), std::env::var(SERVER_VARIABLE).ok());
+            let sharing = match (&url, std::env::var_os(STRICT_VARIABLE)) {
+                (None, _) => Sharing::Directory,
+                (Some(url), None) => Sharing::DirectoryAndServer(url),
+                (Some(url), Some(_)) => Sharing::StrictServer(url),
+            };
+            worker::serve(&open_cache(root, sharing)?, &Source::open(root)?)
         }
-        _ => anyhow::bail!("usage: workers [SERVER_URL]"),
+        _ => anyhow::bail!("usage: workers [[--strict] SERVER_URL]"),
     }
 }
 
-fn coordinate(root: &Path, server: Option<&str>) -> Result<()> {
-    let (cache, source) = (open_cache(root, server)?, Source::open(root)?);
+fn coordinate(sharing: Sharing<'_>) -> Result<()> {
+    if let Sharing::DirectoryAndServer(url) | Sharing::StrictServer(url) = sharing {
+        Client::connect(url)?.ping()?;
+    }
+    let folder = tempfile::tempdir()?;
+    let root = folder.path();
+    let (cache, source) = (open_cache(root, sharing)?, Source::open(root)?);
     let mut workers =
-        (0..WORKERS).map(|_| Worker::start(root, server)).collect::<Result<Vec<_>>>()?;
-    println!("{WORKERS} worker processes share {}", root.display());
+        (0..WORKERS).map(|_| Worker::start(root, sharing)).collect::<Result<Vec<_>>>()?;
+    println!("{WORKERS} worker processes share one cache");
 
     stampede(&mut workers, &source)?;
     update(&mut workers, &source, &cache)?;
     count_notifications(&mut workers)?;
-    kill_a_loader(&mut workers, &source, Worker::start(root, server)?)?;
+    kill_a_loader(&mut workers, &source, Worker::start(root, sharing)?)?;
     println!("every promise held");
     Ok(())
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use hostcache::{Cache, Notification, Subscription};
 
 use crate::source::{Product, Source};
+use crate::{SERVER_VARIABLE, STRICT_VARIABLE, Sharing};
 
 const VISITS_PER_PRODUCT: u64 = 250;
 
@@ -67,12 +68,18 @@ pub struct Worker {
 
 impl Worker {
     /// Returns once the worker has opened the cache and subscribed.
-    pub fn start(root: &Path, server: Option<&str>) -> Result<Self> {
+    pub fn start(root: &Path, sharing: Sharing<'_>) -> Result<Self> {
+        let variables = match sharing {
+            Sharing::Directory => vec![],
+            Sharing::DirectoryAndServer(url) => vec![(SERVER_VARIABLE, url)],
+            Sharing::StrictServer(url) => vec![(SERVER_VARIABLE, url), (STRICT_VARIABLE, "yes")],
+        };
         let mut process = Command::new(std::env::current_exe()?)
             .arg("--worker")
             .arg(root)
-            .env_remove(crate::SERVER_VARIABLE)
-            .envs(server.map(|url| (crate::SERVER_VARIABLE, url)))
+            .env_remove(SERVER_VARIABLE)
+            .env_remove(STRICT_VARIABLE)
+            .envs(variables)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;

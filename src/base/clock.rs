@@ -134,6 +134,12 @@ impl Clock {
         }
     }
 
+    /// What the system's clock says at the latest, given that this clock has just said `now`.
+    #[inline]
+    pub(crate) fn system_time(&self, now: Timestamp) -> Timestamp {
+        if matches!(self, Self::System) { now } else { Self::System.at_latest() }
+    }
+
     /// Time that has passed since some fixed moment. It never steps.
     pub(crate) fn elapsed(&self) -> Duration {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use super::node::Node;
+
 /// The result of an operation that fails with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -24,6 +26,7 @@ struct Details {
     outcome: Outcome,
     message: String,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    node: Option<Arc<dyn Node>>,
 }
 
 // By hand, so that the source is the cause itself and can be downcast, not the `Arc` around it.
@@ -102,6 +105,7 @@ impl Error {
             outcome: Outcome::Uncertain,
             message: cause.to_string(),
             source: Some(cause.into()),
+            node: None,
         }))
     }
 
@@ -130,6 +134,7 @@ impl Error {
             outcome: Outcome::NotApplied,
             message: message.into(),
             source: None,
+            node: None,
         }))
     }
 
@@ -168,6 +173,20 @@ impl Error {
 
     pub(crate) fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
         Arc::make_mut(&mut self.0).source = Some(cause.into().into());
+        self
+    }
+
+    /// Whether it says that the other side cannot be reached or cannot serve at present.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::Unavailable | ErrorKind::Timeout)
+    }
+
+    pub(crate) fn node(&self) -> Option<&dyn Node> {
+        self.0.node.as_deref()
+    }
+
+    pub(crate) fn at_node(mut self, node: impl Node + 'static) -> Self {
+        Arc::make_mut(&mut self.0).node = Some(Arc::new(node));
         self
     }
 

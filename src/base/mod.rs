@@ -6,6 +6,7 @@ pub(crate) mod circle;
 pub(crate) mod clock;
 pub(crate) mod error;
 pub(crate) mod limits;
+pub(crate) mod node;
 pub(crate) mod process;
 pub(crate) mod sys;
 pub(crate) mod wait;

@@ -177,7 +177,7 @@ impl Observer {
         hits.store(hits.load(Relaxed) + 1, Relaxed);
     }
 
-    fn hits(&self) -> u64 {
+    pub(crate) fn hits(&self) -> u64 {
         self.hits.iter().map(|hits| hits.0.load(Relaxed)).sum()
     }
 

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::change_log::Churn;
+use crate::base::node::NodeId;
 use crate::base::wait::Deadline;
 use crate::{Expiry, Result};
 
@@ -115,6 +116,16 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Stores a record if the one that it names is still there. Leases are left alone.
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool>;
+
+    /// Like [`swap`](Self::swap), for a caller's write to an entry, which others must learn of.
+    fn rewrite(&self, key: &str, put: &Put<'_>) -> Result<bool> {
+        self.swap(Address::Entry(key), put)
+    }
+
+    /// The server that has the record, as far as is known now.
+    fn node_of(&self, _: Address<'_>) -> NodeId {
+        NodeId::default()
+    }
 
     /// Revokes an entry's lease.
     fn revoke(&self, key: &str) -> Result<()>;

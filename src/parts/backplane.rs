@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
@@ -199,7 +200,8 @@ pub(crate) trait Listener: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
     Up,
-    Down,
+    /// With how long it had been silent before that was noticed.
+    Down(Duration),
 }
 
 /// The sending end of a [`Subscription`], for use in your own [`Backplane`].
@@ -251,7 +253,11 @@ impl Notifier {
     /// Says that nothing can be heard until [`resume`](Self::resume). The subscriber gets a gap,
     /// and a cache serves nothing from memory as fresh meanwhile.
     pub fn interrupt(&self) {
-        self.change_link(Link::Down);
+        self.interrupt_after(Duration::ZERO);
+    }
+
+    pub(crate) fn interrupt_after(&self, silence: Duration) {
+        self.change_link(Link::Down(silence));
     }
 
     /// Ends an interruption. The subscriber gets another gap, for what was sent during it.

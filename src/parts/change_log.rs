@@ -54,12 +54,12 @@ impl NameHash {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Change {
     Key(NameHash),
     Tag(NameHash),
     All,
-    /// Only makes the readers look at the log's churn.
+    /// Only moves the log on, so that its readers look at it.
     Nothing,
 }
 
@@ -74,7 +74,7 @@ impl From<Target<'_>> for Change {
 }
 
 impl Change {
-    fn encode(self) -> u64 {
+    pub(crate) fn encode(self) -> u64 {
         match self {
             Self::Key(NameHash(hash)) => hash,
             Self::Tag(NameHash(hash)) => 1 << HASH_BITS | hash,
@@ -83,7 +83,7 @@ impl Change {
         }
     }
 
-    fn decode(word: u64) -> Self {
+    pub(crate) fn decode(word: u64) -> Self {
         let hash = NameHash(word & ((1 << HASH_BITS) - 1));
         [Self::Key(hash), Self::Tag(hash), Self::All, Self::Nothing]
             [(word >> HASH_BITS) as usize & 3]

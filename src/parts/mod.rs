@@ -8,4 +8,5 @@ pub(crate) mod locker;
 pub(crate) mod message;
 pub(crate) mod store;
 pub(crate) mod tables;
+pub(crate) mod trust;
 pub(crate) mod versions;

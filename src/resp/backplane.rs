@@ -11,7 +11,8 @@ use crate::{Action, Backplane, Error, Message, Result, Subscription};
 
 /// A [`Backplane`] on a server's pub/sub, in FusionCache's message format.
 ///
-/// Each subscription has a thread and a connection. When that connection is cut, stays silent or
+/// The subscriptions of one client share a thread and a connection, if they have the same
+/// heartbeat. When that connection is cut, stays silent or
 /// the primary is replaced, the subscriber gets a [`Gap`](crate::Notification::Gap), and the
 /// thread reconnects by itself.
 ///

@@ -221,14 +221,6 @@ impl<'a> Command<'a> {
         }
     }
 
-    /// For a reply that counts keys.
-    pub(super) fn expect_count(&self, reply: Reply) -> Result<()> {
-        match self.accepted(reply)? {
-            Reply::Integer(0..) => Ok(()),
-            _ => Err(self.unexpected()),
-        }
-    }
-
     /// For a reply of 1 or 0.
     pub(super) fn expect_flag(&self, reply: Reply) -> Result<bool> {
         match self.accepted(reply)? {

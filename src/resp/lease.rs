@@ -4,7 +4,8 @@
 use std::time::Duration;
 
 use super::command::{Effect, IfMoving};
-use super::slot::{number_in, slot};
+use super::slot::named_beside;
+use super::write_log::Fence;
 use super::{Command, Executor, Reply, scripts};
 use crate::base::clock::millis;
 use crate::base::process::random;
@@ -41,17 +42,7 @@ impl LeaseKeys {
     }
 
     fn named([lease, stream]: [&str; 2], instance: &str, key: &str, guarded: &str) -> Self {
-        let wanted = slot(guarded.as_bytes());
-        let number = number_in(wanted);
-        let name = |kind: &str| {
-            let name = format!("{instance}:hostcache:{kind}:v1:{{{number}}}:{key}");
-            // A brace in the instance's name can hide our hash tag.
-            if slot(name.as_bytes()) == wanted {
-                name
-            } else {
-                format!("{{{number}}}:hostcache:{kind}:v1:{guarded}")
-            }
-        };
+        let name = |kind| named_beside(kind, instance, key, guarded);
         Self { lease: name(lease), stream: name(stream) }
     }
 
@@ -70,8 +61,13 @@ impl LeaseKeys {
     }
 
     /// Deletes the lease and the entry that it guards in one step.
-    pub(super) fn revoke_with<'a>(&'a self, entry: &'a str) -> Command<'a> {
-        let mut command = self.revoke().key(entry);
+    pub(super) fn revoke_with<'a>(&'a self, entry: &'a str, fence: Option<Fence>) -> Command<'a> {
+        let mut command = match fence {
+            Some(Fence(deadline)) => {
+                Command::eval(scripts::DELETE_IN_TIME, &[entry, &self.lease]).number(deadline)
+            }
+            None => self.revoke().key(entry),
+        };
         command.if_moving = IfMoving::Answer;
         command
     }

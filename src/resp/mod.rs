@@ -14,6 +14,7 @@ mod renewal;
 mod scripts;
 mod slot;
 mod store;
+pub(crate) mod write_log;
 
 pub use backplane::{RespBackplane, RespBackplaneBuilder};
 pub use client::{Client, ClientBuilder};

@@ -14,18 +14,19 @@ macro_rules! wake {
     };
 }
 
-/// Defines `put()`, which sets KEYS[1] to ARGV[1], expiring by the option ARGV[2] ARGV[3], if it
-/// holds what ARGV[4] says: `any`thing, `none`, or a `record` whose payload starts with ARGV[5].
+/// Defines `put()`, which sets KEYS[1] to ARGV[1], expiring by the option ARGV[2] ARGV[3], and
+/// `may_put()`, which says whether it holds what ARGV[4] says: `any`thing, `none`, or a `record`
+/// whose payload starts with ARGV[5].
 macro_rules! put {
     () => {
-        "local function put(may_be_absent)
-  if ARGV[4] ~= 'any' then
-    local old = call('GET', KEYS[1])
-    if old then
-      local payload = string.match(old, '^RDC1\\n%d+\\n%d+\\n()')
-      if ARGV[4] == 'none' or not payload or string.sub(old, payload, payload + 31) ~= ARGV[5] then return 0 end
-    elseif ARGV[4] == 'record' and not may_be_absent then return 0 end
-  end
+        "local function may_put(may_be_absent)
+  if ARGV[4] == 'any' then return true end
+  local old = call('GET', KEYS[1])
+  if not old then return ARGV[4] == 'none' or may_be_absent end
+  local payload = string.match(old, '^RDC1\\n%d+\\n%d+\\n()')
+  return ARGV[4] == 'record' and payload and string.sub(old, payload, payload + 31) == ARGV[5]
+end
+local function put()
   if ARGV[2] == '' then call('SET', KEYS[1], ARGV[1]) else call('SET', KEYS[1], ARGV[1], ARGV[2], ARGV[3]) end
   return 1
 end"
@@ -40,7 +41,7 @@ pub(super) const SLIDE: &str = script!(
 );
 
 /// Keys: record. Arguments: those of `put`.
-pub(super) const SWAP: &str = script!(put!(), "return put(false)");
+pub(super) const SWAP: &str = script!(put!(), "return may_put(false) and put() or 0");
 
 /// Keys: lease, stream. Arguments: token, lifetime.
 ///
@@ -60,7 +61,7 @@ pub(super) const CLAIM: &str = script!(
 pub(super) const COMMIT: &str = script!(
     put!(),
     "if call('GET', KEYS[2]) ~= ARGV[6] then return 0 end",
-    "local stored = put(true)",
+    "local stored = may_put(true) and put() or 0",
     "call('DEL', KEYS[2])",
     wake!("KEYS[3]"),
     "return stored",
@@ -87,3 +88,160 @@ pub(super) const PROLONG: &str = script!(
 /// Keys: lock. Arguments: token.
 pub(super) const UNLOCK: &str =
     script!("if call('GET', KEYS[1]) ~= ARGV[1] then return 0 end", "return call('DEL', KEYS[1])");
+
+/// Defines `in_time(deadline)`, which reads the server's clock off the expiry of KEYS[1], since
+/// Ruvio has no `TIME`. If it says yes, the caller must overwrite or delete that key.
+macro_rules! in_time {
+    () => {
+        "local function in_time(deadline)
+  local left = call('PTTL', KEYS[1])
+  if left == -2 then
+    call('SET', KEYS[1], '', 'PXAT', deadline)
+    return call('PTTL', KEYS[1]) > 0
+  end
+  call('PEXPIREAT', KEYS[1], '253402300799999')
+  if 253402300799999 - call('PTTL', KEYS[1]) < tonumber(deadline) then return true end
+  if left >= 0 then call('PEXPIRE', KEYS[1], string.format('%d', left)) end
+  return false
+end"
+    };
+}
+
+/// What a script with a deadline returns if that has passed.
+pub(super) const TOO_LATE: i64 = -1;
+
+/// Keys: record. Arguments: those of `put`, then the deadline.
+pub(super) const PUT_IN_TIME: &str = script!(
+    put!(),
+    in_time!(),
+    "if not may_put(false) then return 0 end",
+    "if not in_time(ARGV[6]) then return -1 end",
+    "return put()",
+);
+
+/// Keys: record, and perhaps its lease. Arguments: the deadline.
+pub(super) const DELETE_IN_TIME: &str = script!(
+    in_time!(),
+    "if call('PTTL', KEYS[1]) ~= -2 and not in_time(ARGV[1]) then return -1 end",
+    "if KEYS[2] then return call('DEL', KEYS[1], KEYS[2]) end",
+    "return call('DEL', KEYS[1])",
+);
+
+/// Defines `append(kind, text)` for the write log in KEYS[1]. KEYS[2] never exists: a full server
+/// lets a script go on once it has made a write, and the log's size is bounded.
+macro_rules! append {
+    () => {
+        "local function append(kind, text)
+  call('DEL', KEYS[2])
+  return call('XADD', KEYS[1], 'MAXLEN', '16384', '*', kind, text)
+end"
+    };
+}
+
+/// The `MAXLEN` in the scripts.
+pub(super) const LOGGED_WRITES: u64 = 16_384;
+
+/// Defines `fetch(position)`, which gives the entries from that one on, newest first. A reader
+/// with no position, or no log, gets an entry of its own to start from, and those just before it.
+macro_rules! fetch {
+    () => {
+        "local function fetch(position)
+  local entries = position == '' and {} or call('XREVRANGE', KEYS[1], '+', position, 'COUNT', '16384')
+  if #entries > 0 then return entries end
+  append('r', '')
+  return call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', '256')
+end"
+    };
+}
+
+/// Keys: log, scratch. Arguments: the entry's kind and text. Returns its id.
+pub(super) const APPEND: &str = script!(append!(), "return append(ARGV[1], ARGV[2])");
+
+/// Keys: log, scratch. Arguments: the position.
+pub(super) const FETCH: &str = script!(append!(), fetch!(), "return fetch(ARGV[1])");
+
+/// Starts the scripts of a strict cache, whose keys are log, scratch and members, and whose first
+/// arguments are the lease and a random token.
+///
+/// If the table's header is missing or is another server's, leases may be out that it does not
+/// list. So `reset` gives it a new generation, and has writers wait until `quiet`.
+macro_rules! strict {
+    () => {
+        concat!(append!(), "
+call('DEL', KEYS[2])
+local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local run = string.match(call('INFO', 'server'), 'run_id:(%x+)')
+local header = call('HMGET', KEYS[3], 'lease', 'run', 'generation', 'quiet')
+local lease, generation, quiet = tonumber(header[1] or ARGV[1]), header[3], tonumber(header[4])
+local function reset()
+  generation, quiet = ARGV[2], now + lease
+  call('HSET', KEYS[3], 'lease', lease, 'run', run, 'generation', generation, 'quiet', string.format('%d', quiet))
+end
+if header[2] ~= run or not generation or not quiet then reset() end")
+    };
+}
+
+/// Defines `others(id)`, which gives each member but ARGV[3] whose lease has not ended, with that
+/// end and whether it has acknowledged `id`. The others are deleted.
+macro_rules! others {
+    () => {
+        "local function others(id)
+  local rows, found = call('HGETALL', KEYS[3]), {}
+  local time, count = string.match(id, '(%d+)-(%d+)')
+  for i = 1, #rows, 2 do
+    local ends, t, c = string.match(rows[i + 1], '^(%d+) (%d+)-(%d+)$')
+    if ends and tonumber(ends) < now then call('HDEL', KEYS[3], rows[i])
+    elseif ends and rows[i] ~= ARGV[3] then
+      found[#found + 1] = {tonumber(ends), tonumber(t) > tonumber(time) or (t == time and tonumber(c) >= tonumber(count))}
+    end
+  end
+  return found
+end"
+    };
+}
+
+/// Returns the cache's lease.
+pub(super) const OPEN_STRICT: &str = script!(strict!(), "return lease");
+
+/// Further arguments: the member, its position, and the generation that it knows.
+/// Returns the lease, the generation and the entries.
+///
+/// A member that has lost its place has yet to drop its memory, so it acknowledges nothing.
+pub(super) const RENEW: &str = script!(
+    strict!(),
+    fetch!(),
+    "if lease ~= tonumber(ARGV[1]) then return {lease} end",
+    "local entries, acknowledged = fetch(ARGV[4]), ARGV[4]",
+    "if acknowledged == '' then acknowledged = entries[1][1]",
+    "elseif generation ~= ARGV[5] or entries[#entries][1] ~= acknowledged then acknowledged = '0-0' end",
+    "call('HSET', KEYS[3], ARGV[3], string.format('%d %s', now + lease, acknowledged))",
+    "return {lease, generation, entries}",
+);
+
+/// Further arguments: the writer, and the entry's text. Returns the entry's id, the generation,
+/// the last end of a lease, and how long there may be to wait.
+///
+/// An acknowledgement of an id that is only now given out shows that the log has been replaced.
+pub(super) const COMPLETE: &str = script!(
+    strict!(),
+    others!(),
+    "local id, last = append('c', ARGV[4]), 0",
+    "for _, member in ipairs(others(id)) do",
+    "  if member[2] then reset() end",
+    "  last = math.max(last, member[1])",
+    "end",
+    "return {id, generation, last, math.max(last, quiet) + 1 - now}",
+);
+
+/// Further arguments: the writer, and the first three results of `COMPLETE`. Returns how long there
+/// may still be to wait. In a later generation, every member that renews drops its memory.
+pub(super) const AWAIT_MEMBERS: &str = script!(
+    strict!(),
+    others!(),
+    "local last = quiet",
+    "for _, member in ipairs(generation == ARGV[5] and others(ARGV[4]) or {}) do",
+    "  if not member[2] then last = math.max(last, math.min(member[1], tonumber(ARGV[6]))) end",
+    "end",
+    "return last + 1 - now",
+);

@@ -17,9 +17,22 @@ pub(super) fn slot(key: &[u8]) -> usize {
     usize::from(CRC.checksum(tag.unwrap_or(key))) % SLOTS
 }
 
+/// Names a key of some `kind` for `key`, in the slot of `beside`.
+pub(super) fn named_beside(kind: &str, instance: &str, key: &str, beside: &str) -> String {
+    let wanted = slot(beside.as_bytes());
+    let number = number_in(wanted);
+    let name = format!("{instance}:hostcache:{kind}:v1:{{{number}}}:{key}");
+    // A brace in the instance's name can hide our hash tag.
+    if slot(name.as_bytes()) == wanted {
+        name
+    } else {
+        format!("{{{number}}}:hostcache:{kind}:v1:{beside}")
+    }
+}
+
 /// The smallest number whose decimal form is in `slot`. As a hash tag, it puts any key there,
 /// which wrapping another key in braces does not if that key holds a brace itself.
-pub(super) fn number_in(wanted: usize) -> u32 {
+fn number_in(wanted: usize) -> u32 {
     static SMALLEST: LazyLock<Vec<u32>> = LazyLock::new(|| {
         const COVERS_EVERY_SLOT: u32 = 109_757;
         let mut smallest = vec![0; SLOTS];

@@ -29,6 +29,8 @@ pub enum Level {
     Directory,
     CustomStore,
     Server,
+    /// On a server that fails too, with no directory.
+    Strict,
 }
 
 /// How often the run met each situation.
@@ -192,6 +194,9 @@ impl Judge {
         self.now = tick;
         match event.kind {
             LoaderBegan => return self.begin_loader(event),
+            // A member that is cut off cannot know that its fallback has been removed.
+            SawPrevious if self.level == Level::Strict => {}
+            NotModified if self.level == Level::Strict && self.check_previous(event).is_err() => {}
             SawPrevious => return self.check_previous(event),
             NotModified => self.revalidate(event),
             LoaderEnded | LoaderFailed => self.end_loader(event),
@@ -229,7 +234,7 @@ impl Judge {
     }
 
     fn uncertain_until(&self) -> Tick {
-        self.now + if self.level == Level::Server { IN_FLIGHT } else { 0 }
+        self.now + if matches!(self.level, Level::Server | Level::Strict) { IN_FLIGHT } else { 0 }
     }
 
     fn begin(&mut self, event: Event) {
@@ -274,7 +279,8 @@ impl Judge {
             let was_revoked = key.revoked_until >= rival.began.min(call.began);
             let has_lapsed =
                 self.level == Level::Server && age(rival).max(age(&call)) >= EARLIEST_LAPSE;
-            if !(is_being_revoked || was_revoked || has_lapsed) {
+            // A server that loses its data loses the loaders' leases too.
+            if !(is_being_revoked || was_revoked || has_lapsed || self.level == Level::Strict) {
                 return Err(TWO_LOADERS);
             }
         }
@@ -356,6 +362,14 @@ impl Judge {
         }
         self.tally.shared_values += 1;
         self.tally.stale_answers += u64::from(answer.kind == Kind::Stale);
+        // In an outage, callers also share a load that began after they arrived.
+        let is_shared_load = || {
+            let version = self.keys[usize::from(answer.key)].versions.get(&answer.number);
+            answer.number > call.began && version.is_some_and(|it| it.is_late)
+        };
+        if self.level == Level::Strict && (answer.kind == Kind::Stale || is_shared_load()) {
+            return Ok(());
+        }
         let floor = if answer.kind == Kind::Stale { call.floors.stale } else { call.floors.fresh };
         let key = &mut self.keys[usize::from(answer.key)];
         match key.versions.get(&answer.number) {

@@ -11,14 +11,16 @@ mod custom_parts;
 mod damage;
 mod history;
 mod judge;
+mod network;
 mod rules;
 mod usage;
 mod worker;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use history::History;
 use judge::{Judge, Level, Tally};
+use network::Network;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use support::server::Server;
@@ -35,20 +37,26 @@ const OPERATIONS_PER_DAMAGE: u64 = 500;
 
 #[test]
 fn the_promises_hold_on_a_directory() {
-    Run::new(Level::Directory, String::new()).check();
+    Run::new(Level::Directory, String::new(), None).check();
 }
 
 #[test]
 fn the_promises_hold_on_a_custom_store_with_a_directory() {
     let folder = tempfile::tempdir().unwrap();
-    Run::new(Level::CustomStore, folder.path().to_str().unwrap().to_owned()).check();
+    Run::new(Level::CustomStore, folder.path().to_str().unwrap().to_owned(), None).check();
 }
 
 #[test]
 #[ignore = "needs a server"]
 fn the_promises_hold_on_a_server_with_a_directory() {
     let server = Server::start();
-    Run::new(Level::Server, server.url()).check();
+    Run::new(Level::Server, server.url(), None).check();
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn the_promises_hold_on_a_strict_cache_between_hosts() {
+    Run::new(Level::Strict, String::new(), Some(Network::new(WORKERS))).check();
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -63,6 +71,9 @@ struct Run {
     sandbox: Sandbox,
     /// A server's URL, a custom store's folder, or nothing.
     store: String,
+    /// Takes the place of `store`.
+    network: Option<Network>,
+    level: Level,
     history: History,
     judge: Judge,
     random: StdRng,
@@ -72,7 +83,7 @@ struct Run {
 }
 
 impl Run {
-    fn new(level: Level, store: String) -> Self {
+    fn new(level: Level, store: String, network: Option<Network>) -> Self {
         let (sandbox, seed) = (Sandbox::new(), setting("SEED", rand::random()));
         println!("{level:?}: HOSTCACHE_CHECK_SEED={seed}");
         worker::fill_store(&sandbox.directory());
@@ -81,6 +92,8 @@ impl Run {
             history: History::create(&sandbox.path("history")),
             sandbox,
             store,
+            network,
+            level,
             judge: Judge::new(level),
             random: StdRng::seed_from_u64(seed),
             kills: 0,
@@ -98,6 +111,9 @@ impl Run {
         for round in 0..kills {
             #[cfg(unix)]
             self.stop_one();
+            let hold = self.network.as_mut().map(|it| it.disturb(round, &mut self.random));
+            self.watch_for(hold.unwrap_or_default());
+            self.network.iter().for_each(Network::mend);
             self.run_until(operations * (round + 1) / kills);
             if is_measured {
                 let quarter = (round * 4 / kills) as usize;
@@ -109,6 +125,8 @@ impl Run {
         while !is_telling(&self.judge.tally) {
             let Tally { operations: done, .. } = self.judge.tally;
             assert!(done < operations + LONG_RUN, "too tame a run: {:?}", self.judge.tally);
+            #[cfg(unix)]
+            self.stop_one();
             self.run_until(done + OPERATIONS_PER_DAMAGE);
         }
         self.workers.iter_mut().for_each(assert_alive);
@@ -122,15 +140,25 @@ impl Run {
 
     fn spawn(&mut self, worker: u8) -> Child {
         let history = self.sandbox.path("history");
+        let store = self.network.as_ref().map_or(self.store.clone(), |it| it.url_for(worker));
         let (worker, seed) = (worker.to_string(), self.random.random::<u64>().to_string());
+        let level = format!("{:?}", self.level);
         let arguments =
-            [&self.sandbox.root, history.to_str().unwrap(), &self.store, &worker, &seed];
+            [&self.sandbox.root, history.to_str().unwrap(), &store, &worker, &seed, &level];
         Child::spawn(&arguments, worker::work)
     }
 
     fn catch_up(&mut self) {
         while let Some((tick, event)) = self.history.take() {
             self.judge.hear(tick, event);
+        }
+    }
+
+    fn watch_for(&mut self, time: Duration) {
+        let start = Instant::now();
+        while start.elapsed() < time {
+            std::thread::sleep(millis(1));
+            self.catch_up();
         }
     }
 
@@ -174,7 +202,7 @@ impl Run {
         self.kills += 1;
     }
 
-    /// Often for longer than a writer waits for a shard's lock, and now and then than a server's
+    /// Often for longer than a writer waits for a shard's lock or a strict member, and now and then than a server's
     /// lease lasts.
     #[cfg(unix)]
     fn stop_one(&mut self) {
@@ -183,16 +211,12 @@ impl Run {
         let pause = if self.stops.is_multiple_of(300) {
             5500
         } else if self.stops.is_multiple_of(5) {
-            150
+            if self.level == Level::Strict { 400 } else { 150 }
         } else {
             self.random.random_range(1..30)
         };
         self.workers[worker].stop();
-        let start = Instant::now();
-        while start.elapsed() < millis(pause) {
-            std::thread::sleep(millis(1));
-            self.catch_up();
-        }
+        self.watch_for(millis(pause));
         self.workers[worker].resume();
     }
 }

@@ -33,6 +33,8 @@ pub const STORE_KEYS: u8 = 8;
 pub const PATIENT_WAIT: Duration = seconds(30);
 pub const HASTY_WAIT: Duration = millis(3);
 
+pub const STRICT_LEASE: Duration = millis(200);
+
 const TTL: Duration = seconds(3600);
 
 /// Long enough for a whole write to fall within it. On Unix, stopped workers also see to that.
@@ -95,7 +97,7 @@ fn wall_millis() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
 }
 
-/// Takes the directory, the history, where the values are, the worker's number and a seed.
+/// Takes the directory, the history, where the values are, the worker's number, a seed and the level.
 /// The values are at a server's URL, in a custom store's folder, or if that is empty, in the directory.
 pub fn work(parent: &Parent) {
     let report = panic::take_hook();
@@ -104,7 +106,11 @@ pub fn work(parent: &Parent) {
         std::process::exit(1);
     }));
     let directory = private_directory(parent.argument(0));
-    let mut builder = Cache::with_codec("checked", RawBytes).directory(&directory);
+    let mut builder = Cache::with_codec("checked", RawBytes);
+    builder = match parent.argument(5) {
+        "Strict" => builder.strict(STRICT_LEASE),
+        _ => builder.directory(&directory),
+    };
     builder = match parent.argument(2) {
         "" => builder,
         url if url.contains("://") => builder.server(&patient_client(url)),

@@ -34,7 +34,9 @@ fn workers_load_once_stay_fresh_hear_every_update_and_recover() {
 #[test]
 #[ignore = "needs a server"]
 fn workers_do_the_same_on_a_server() {
-    check_workers(&run_with("workers", &[&support::server::Server::start().url()]));
+    let server = support::server::Server::start();
+    check_workers(&run_with("workers", &[&server.url()]));
+    check_workers(&run_with("workers", &["--strict", &server.url()]));
 }
 
 fn check_workers(lines: &[String]) {

@@ -217,7 +217,9 @@ fn a_copy_of_server_entries_written_now_opens_whole() {
             hex::encode(bytes(call(Command::new("GET").key(&key)))),
         )
     };
-    let saved: BTreeMap<_, _> = keys.into_iter().map(bytes).map(entry).collect();
+    // The write log holds no values, and a cache starts a new one.
+    let is_kept = |key: &Vec<u8>| !String::from_utf8_lossy(key).contains(":hostcache:log:");
+    let saved: BTreeMap<_, _> = keys.into_iter().map(bytes).filter(is_kept).map(entry).collect();
     check_server(&saved);
     if let Some(folder) = std::env::var_os("HOSTCACHE_NEW_FIXTURE") {
         fs::create_dir_all(&folder).unwrap();

@@ -7,6 +7,7 @@ pub mod contract;
 pub mod folder_store;
 pub mod memory_store;
 pub mod process;
+pub mod proxy;
 pub mod server;
 pub mod setups;
 pub mod shards;

@@ -33,9 +33,10 @@ fn compare(entries: usize, bytes: usize) {
     // SAFETY: nothing else opens this new folder, and its contents need not survive a crash.
     let lmdb =
         unsafe { options.map_size(16 << 30).flags(EnvFlags::NO_SYNC).open(folder.path()).unwrap() };
-    let created = lmdb.create_databases_and_commit(lmdb.write_txn().unwrap(), |opener, creation| {
-        opener.create_database::<Str, Bytes>(creation, None).map(CommitOrAbort::<_, ()>::Commit)
-    });
+    let created =
+        lmdb.create_databases_and_commit(lmdb.write_txn().unwrap(), |opener, creation| {
+            opener.create_database::<Str, Bytes>(creation, None).map(CommitOrAbort::<_, ()>::Commit)
+        });
     let table = created.unwrap().unwrap_commit();
     let lmdb_set = |key: &str| {
         let mut transaction = lmdb.write_txn().unwrap();

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use hostcache::Cache;
+use hostcache::{Cache, Client};
 use redis::Commands;
 
 use crate::parts::connect;
@@ -14,8 +14,14 @@ const KEYS: usize = 10_000;
 const PROCESSES: usize = 4;
 const REQUESTS_EACH: usize = 50_000;
 const ROUNDS: usize = 3;
-const DESIGNS: [&str; 4] =
-    ["hostcache, in a directory", "a moka per process", "Redis alone", "moka + Redis + pub/sub"];
+const DESIGNS: [&str; 6] = [
+    "hostcache, in a directory",
+    "hostcache, on Redis",
+    "hostcache, strict on Redis",
+    "a moka per process",
+    "Redis alone",
+    "moka + Redis + pub/sub",
+];
 
 pub fn service() {
     let mut results = [const { Vec::new() }; DESIGNS.len()];
@@ -108,9 +114,16 @@ fn wire(design: &str, path: &str, url: &str) -> (Read, Invalidate) {
         })
     };
     match DESIGNS.iter().position(|known| *known == design).unwrap() {
-        0 => {
-            let cache =
-                Cache::<u64>::builder("bench").directory(&open(path)).ttl(HOUR).build().unwrap();
+        place @ 0..3 => {
+            let (builder, client) = (Cache::<u64>::builder("bench"), Client::connect(url).unwrap());
+            let builder = match place {
+                0 => builder.directory(&open(path)),
+                1 => builder.server(&client),
+                _ => builder.server(&client).strict(Duration::from_secs(1)),
+            };
+            let cache = builder.ttl(HOUR).build().unwrap();
+            // The first write to a new strict cache waits for a lease, which is no part of serving.
+            cache.remove("start").unwrap();
             let writer = cache.clone();
             (
                 Box::new(move |key, load| {
@@ -119,11 +132,11 @@ fn wire(design: &str, path: &str, url: &str) -> (Read, Invalidate) {
                 Box::new(move |key| writer.remove(key).unwrap()),
             )
         }
-        1 => (
+        3 => (
             Box::new(move |key, load| reader.get_with_by_ref(key, load)),
             Box::new(move |key| moka.invalidate(key)),
         ),
-        2 => (Box::new(through_redis), Box::new(move |key| writing.del(key).unwrap())),
+        4 => (Box::new(through_redis), Box::new(move |key| writing.del(key).unwrap())),
         _ => {
             follow(moka.clone(), url);
             let invalidate = move |key: &str| {

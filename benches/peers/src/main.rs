@@ -8,6 +8,7 @@ mod embedded;
 mod end_to_end;
 mod memory;
 mod parts;
+mod strict;
 
 fn main() {
     support::run(
@@ -20,7 +21,12 @@ fn main() {
             ("delivery", parts::delivery),
             ("start", parts::start),
             ("service", end_to_end::service),
+            ("strict", strict::strict),
         ],
-        &[("subscriber", parts::subscriber), ("worker", end_to_end::worker)],
+        &[
+            ("subscriber", parts::subscriber),
+            ("worker", end_to_end::worker),
+            ("member", strict::member),
+        ],
     );
 }

@@ -64,3 +64,12 @@ pub(crate) enum FileRole {
 fn not_a_regular_file() -> std::io::Error {
     std::io::Error::new(std::io::ErrorKind::InvalidData, "it is not a regular file")
 }
+
+/// Has `handler` called when the process exits in an orderly way, which drops no static.
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    // SAFETY: this is the C library's signature, and the handler is a function, so it lives for ever.
+    unsafe { atexit(handler) };
+}

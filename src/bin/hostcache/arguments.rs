@@ -62,6 +62,9 @@ pub struct Place {
     /// The key_prefix given to that RespBackplane
     #[arg(long, global = true, value_name = "PREFIX", requires = "channel")]
     key_prefix: Option<String>,
+    /// The lease given to strict, such as 1s. Needed only if the server has lost its data
+    #[arg(long, global = true, value_name = "LEASE", value_parser = duration)]
+    strict: Option<Duration>,
 }
 
 #[derive(Subcommand)]
@@ -176,12 +179,13 @@ impl Place {
     }
 
     pub fn inspector(&self) -> Result<Inspector, Failure> {
-        match (self.directory()?, self.client()?) {
+        let inspector = match (self.directory()?, self.client()?) {
             (Some(directory), client) => {
-                Ok(client.iter().fold(Inspector::directory(&directory), Inspector::and_server))
+                client.iter().fold(Inspector::directory(&directory), Inspector::and_server)
             }
-            (None, Some(client)) => Ok(Inspector::server(&client)),
-            (None, None) => Err(NO_PLACE),
-        }
+            (None, Some(client)) => Inspector::server(&client),
+            (None, None) => return Err(NO_PLACE),
+        };
+        Ok(self.strict.into_iter().fold(inspector, Inspector::strict))
     }
 }

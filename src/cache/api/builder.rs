@@ -1,4 +1,4 @@
-//! Checks a cache's settings, and wires its parts.
+//! A cache's settings, and the checks on them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,29 +6,18 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::base::clock::{Clock, millis};
+use crate::base::clock::millis;
 use crate::base::limits::check_size;
-use crate::base::process::{PerProcess, random};
-use crate::cache::engine::{Engine, Publisher};
-use crate::cache::memory::l1::{L1, Levels, Limits, Weigher};
+use crate::cache::memory::l1::Weigher;
 use crate::cache::model::codec::ValueCodec;
 use crate::cache::model::options::for_each_setting;
-use crate::cache::stats::Observer;
-use crate::cache::store::breaker::Breaker;
-use crate::cache::store::custom::CustomStore;
-use crate::cache::store::l2::L2;
-use crate::cache::store::locks::{LoadLocks, ThreadLocker};
-use crate::cache::store::no_store::NoStore;
-use crate::host::{Area, CacheChannel, Medium, StoreName, join_cache};
-use crate::parts::backend::{Backend, Binding, Reach};
+use crate::resp::write_log::{MAX_LEASE, MIN_LEASE};
 use crate::{
-    Access, Backplane, Cache, Client, Codec, Directory, Error, FileBackplane, FileLocker,
-    FileStore, Locker, OnWaitTimeout, Options, RespBackplane, RespStore, Result, Store, TestClock,
+    Access, Backplane, Cache, Client, Codec, Directory, Error, Locker, OnWaitTimeout, Options,
+    Result, Store, TestClock,
 };
 
-const DEFAULT_CAPACITY: u64 = 10_000;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// Configures a [`Cache`].
@@ -54,24 +43,26 @@ const MAX_NAME_BYTES: usize = 1024;
 /// ```
 #[must_use]
 pub struct CacheBuilder<V> {
-    name: String,
-    codec: ValueCodec<V>,
-    options: Options,
-    directory: Option<Directory>,
+    pub(super) name: String,
+    pub(super) codec: ValueCodec<V>,
+    pub(super) options: Options,
+    pub(super) directory: Option<Directory>,
     /// Each choice that was made. More than one is a conflict.
-    second_levels: Vec<SecondLevel>,
-    backplane: Option<Arc<dyn Backplane>>,
-    locker: Option<Arc<dyn Locker>>,
-    capacity: Option<u64>,
-    weight: Option<(u64, Weigher<V>)>,
-    memory_ttl: Option<Duration>,
-    max_disk_bytes: Option<u64>,
-    breaker: Duration,
-    background_threads: usize,
-    clock: Option<TestClock>,
+    pub(super) second_levels: Vec<SecondLevel>,
+    pub(super) backplane: Option<Arc<dyn Backplane>>,
+    pub(super) locker: Option<Arc<dyn Locker>>,
+    pub(super) capacity: Option<u64>,
+    pub(super) weight: Option<(u64, Weigher<V>)>,
+    pub(super) memory_ttl: Option<Duration>,
+    pub(super) max_disk_bytes: Option<u64>,
+    pub(super) breaker: Duration,
+    pub(super) background_threads: usize,
+    pub(super) clock: Option<TestClock>,
+    pub(super) outage_ttl: Duration,
+    pub(super) strict_lease: Option<Duration>,
 }
 
-enum SecondLevel {
+pub(super) enum SecondLevel {
     Store(Arc<dyn Store>),
     Server(Client),
     MemoryOnly,
@@ -131,6 +122,8 @@ impl<V> CacheBuilder<V> {
             breaker: Duration::from_secs(3),
             background_threads: 32,
             clock: None,
+            outage_ttl: Duration::ZERO,
+            strict_lease: None,
         }
     }
 
@@ -148,10 +141,62 @@ impl<V> CacheBuilder<V> {
     /// no read is stale for a write on this host.
     ///
     /// The cache can be built while the server is down. For as long as it cannot hear the
-    /// channel, it serves nothing from memory as fresh.
+    /// channel, it asks the server for every read; see [`outage_ttl`](Self::outage_ttl).
+    ///
+    /// Other hosts learn of a write when its message arrives, and within 5 s if that is lost. To
+    /// have them learn of it before it returns, see [`strict`](Self::strict).
     pub fn server(mut self, client: &Client) -> Self {
         self.second_levels.push(SecondLevel::Server(client.clone()));
         self
+    }
+
+    /// How long memory may serve a value as fresh while neither the backplane nor the store can be
+    /// reached. It counts from when the value was loaded, or was last known to be current.
+    ///
+    /// Writes by other hosts go unseen for that long. Writes in this process or on its directory
+    /// still take effect at once, and memory is dropped when the backplane is back. Default: zero,
+    /// so that in an outage every call runs its loader, or shares one that began after it arrived.
+    ///
+    /// ```no_run
+    /// use hostcache::{Cache, Client};
+    /// use std::time::Duration;
+    ///
+    /// let client = Client::connect("redis://127.0.0.1:6379")?;
+    /// let cache = Cache::<String>::builder("products")
+    ///     .server(&client)
+    ///     .outage_ttl(Duration::from_secs(10))
+    ///     .build()?;
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    pub fn outage_ttl(self, lifetime: Duration) -> Self {
+        Self { outage_ttl: lifetime, ..self }
+    }
+
+    /// Makes sure that once a write has returned, no process on any host reads the older value.
+    ///
+    /// A process that reads holds a `lease` on its memory, which it renews in the background, so a
+    /// hit still makes no round trip. A write waits until every such process has applied it. One
+    /// that is frozen, killed or cut off makes writers wait out its lease, once, and so does a
+    /// server that is new to the cache or has lost its data.
+    ///
+    /// All processes must give the same lease, which may be from 200 ms to 60 s. This needs a
+    /// [`server`](Self::server) that is Redis or Valkey, and rules out
+    /// [`outage_ttl`](Self::outage_ttl). The manual's page on deployment has the limits.
+    ///
+    /// ```no_run
+    /// use hostcache::{Cache, Client};
+    /// use std::time::Duration;
+    ///
+    /// let client = Client::connect("redis://127.0.0.1:6379")?;
+    /// let cache = Cache::<bool>::builder("permissions")
+    ///     .server(&client)
+    ///     .strict(Duration::from_secs(1))
+    ///     .build()?;
+    /// cache.set("42:admin", false)?;
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    pub fn strict(self, lease: Duration) -> Self {
+        Self { strict_lease: Some(lease), ..self }
     }
 
     /// Keeps values in `store`. Caches of different names may share one.
@@ -210,8 +255,9 @@ impl<V> CacheBuilder<V> {
     }
 
     /// How long a server, or a store or backplane of your own, is left alone after it fails. Reads
-    /// then miss and writes fail at once, until one call tries again. Zero turns this off.
-    /// Default: 3 s.
+    /// then miss and writes fail at once, until one call tries again. A server that could not be
+    /// reached is used again as soon as it answers, and each node of a cluster counts apart. Zero
+    /// turns this off. Default: 3 s.
     pub fn circuit_breaker(self, pause: Duration) -> Self {
         Self { breaker: pause, ..self }
     }
@@ -227,7 +273,7 @@ impl<V> CacheBuilder<V> {
         Self { clock: Some(clock.clone()), ..self }
     }
 
-    fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let refuse = |message: &str| Err(Error::config(message));
         let is_too_short =
             |duration: Option<Duration>| duration.is_some_and(|duration| millis(duration) == 0);
@@ -250,6 +296,20 @@ impl<V> CacheBuilder<V> {
                 "a directory with Access::Everyone holds no values, because any user could plant one; \
                  use Access::Group, give the cache a store or server, or ask for memory_only",
             ),
+            [] | [SecondLevel::Store(_) | SecondLevel::MemoryOnly]
+                if self.strict_lease.is_some() =>
+            {
+                refuse("strict needs a server; on a directory alone, no read is stale anyway")
+            }
+            _ if self
+                .strict_lease
+                .is_some_and(|lease| !(MIN_LEASE..=MAX_LEASE).contains(&lease)) =>
+            {
+                refuse("strict's lease must be from 200 ms to 60 s")
+            }
+            _ if self.strict_lease.is_some() && !self.outage_ttl.is_zero() => {
+                refuse("strict and outage_ttl conflict: in an outage, memory could miss a write")
+            }
             _ if is_too_short(self.options.ttl) => refuse("ttl must be at least 1 ms"),
             _ if is_too_short(self.options.sliding) => refuse("sliding must be at least 1 ms"),
             _ if self.options.refresh_ahead >= Some(self.options.lifetime()) => {
@@ -293,154 +353,6 @@ macro_rules! declare_setters {
 }
 
 for_each_setting!(declare_setters);
-
-impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
-    /// Opens the cache.
-    ///
-    /// # Errors
-    /// Fails if a setting is invalid or conflicts with another, if the directory or backplane
-    /// cannot be used, if the server refuses scripts, or if the directory records another store
-    /// for this cache.
-    pub fn build(self) -> Result<Cache<V>> {
-        let name = self.name.clone();
-        self.check()
-            .and_then(|()| self.wire())
-            .map_err(|error| error.at(format_args!("cache {name:?}")))
-    }
-
-    fn wire(mut self) -> Result<Cache<V>> {
-        let clock = self.clock.clone().map_or(Clock::System, Clock::Test);
-        let observer = Arc::new(Observer::new(&self.name));
-        let binding = match self.second_levels.first() {
-            Some(SecondLevel::Store(store)) => store.bind(&self.name),
-            Some(SecondLevel::Server(client)) => Some(RespStore::for_cache(client, &self.name)?),
-            _ => None,
-        };
-        let store_name = match (&binding, self.second_levels.first()) {
-            (Some(Binding { identity, .. }), _) => identity,
-            (None, Some(SecondLevel::MemoryOnly)) => StoreName::NONE,
-            (None, Some(_)) => StoreName::CUSTOM,
-            (None, None) => StoreName::DIRECTORY,
-        };
-        let tables = match &self.directory {
-            Some(directory) => join_cache(directory, &self.name, store_name)?.map(Arc::new),
-            None => None,
-        };
-        let levels = match (self.second_levels.first(), &self.directory) {
-            (Some(SecondLevel::MemoryOnly), _) | (None, None) => Levels::MemoryOnly,
-            _ => Levels::MemoryAndStore,
-        };
-        let identity = self.identity(binding.as_ref());
-        let (capacity, weigher) = self.weight.take().unzip();
-        let capacity = capacity.or(self.capacity).unwrap_or(DEFAULT_CAPACITY);
-        let limits =
-            Limits { capacity, weigher, memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX) };
-        let l1 = Arc::new(L1::new(limits, levels, tables, clock, observer));
-        let breaker = |part, pause| {
-            Arc::new(Breaker::new(part, pause, l1.clock.clone(), l1.observer.clone()))
-        };
-        // A directory does not go away as a whole: its time-outs are those of one lock.
-        let is_remote = !self.second_levels.is_empty()
-            && binding.as_ref().is_none_or(|binding| binding.reach == Reach::Network);
-        let store_breaker = breaker("store", if is_remote { self.breaker } else { Duration::ZERO });
-        let backend = match binding {
-            Some(binding) => binding.backend,
-            None => self.open_backend(&l1)?,
-        };
-        let listen = |backplane: Arc<dyn Backplane>| {
-            let subscription = backplane.subscribe()?;
-            let breaker = breaker("backplane", self.breaker);
-            Ok::<_, Error>(Publisher::Backplane { backplane, subscription, breaker })
-        };
-        let backplane = match (self.backplane, self.second_levels.first()) {
-            (None, Some(SecondLevel::Server(client))) => {
-                Some(Arc::new(RespBackplane::for_cache(client, &self.name)?) as _)
-            }
-            (backplane, _) => backplane,
-        };
-        let publisher = match (backplane, &self.directory) {
-            (Some(backplane), _) => listen(backplane)?,
-            (None, Some(directory)) if l1.tables.is_none() => {
-                listen(Arc::new(FileBackplane::new(directory, &self.name)?))?
-            }
-            (None, Some(directory)) => {
-                let medium =
-                    if self.second_levels.is_empty() { Medium::Log } else { Medium::Files };
-                Publisher::Mailbox(CacheChannel::new(directory, &self.name, medium)?)
-            }
-            (None, None) => Publisher::None,
-        };
-        let engine = Arc::new(Engine {
-            l1,
-            l2: L2 { backend, breaker: store_breaker, backlog: Arc::default() },
-            codec: self.codec,
-            publisher,
-            identity,
-            workers: PerProcess::new(),
-            max_threads: self.background_threads,
-        });
-        engine.retry_backlog();
-        engine.follow_backplane();
-        // A server that did not take the subscription is not made to cost a second time-out.
-        if let Some(SecondLevel::Server(client)) = self.second_levels.first()
-            && !engine.l1.is_disconnected()
-        {
-            RespStore::require_scripts(client, &self.name)?;
-        }
-        Ok(Cache { engine, options: Arc::new(self.options) })
-    }
-
-    /// The second level, where it is not a store with leases of its own.
-    fn open_backend(&self, l1: &Arc<L1<V>>) -> Result<Arc<dyn Backend>> {
-        let observer = &l1.observer;
-        let locks = || {
-            let locker = match (&self.locker, &self.directory) {
-                (Some(locker), _) => Some(locker.clone()),
-                (None, Some(directory)) => {
-                    Some(Arc::new(FileLocker::new(directory, &self.name)?) as _)
-                }
-                (None, None) => None,
-            };
-            Ok::<_, Error>(locker.map(|locker| LoadLocks { locker, observer: observer.clone() }))
-        };
-        Ok(match (self.second_levels.first(), &self.directory) {
-            (Some(SecondLevel::Store(store)), _) => {
-                let threads_only = || LoadLocks {
-                    locker: Arc::new(ThreadLocker::default()),
-                    observer: observer.clone(),
-                };
-                let custom = CustomStore::new(
-                    &self.name,
-                    store.clone(),
-                    locks()?.unwrap_or_else(threads_only),
-                );
-                Arc::new(custom)
-            }
-            (None, Some(directory)) => {
-                let mut files = FileStore::builder(directory, &self.name);
-                if let Some(limit) = self.max_disk_bytes {
-                    files = files.max_bytes(limit);
-                }
-                if let Some(clock) = &self.clock {
-                    files = files.clock(clock);
-                }
-                files.build_in(Area::Caches)?.into_backend()
-            }
-            _ => Arc::new(NoStore::new(&self.name, locks()?, l1.tables.clone())),
-        })
-    }
-
-    /// Lets a loader be told that it waits for itself, even through a handle built separately.
-    fn identity(&self, binding: Option<&Binding>) -> u64 {
-        let place = match (binding, &self.directory, &self.locker) {
-            (Some(binding), ..) => binding.identity.clone(),
-            (None, Some(directory), _) => directory.path().display().to_string(),
-            (None, None, Some(_)) => "a locker".to_owned(),
-            (None, None, None) => return random(),
-        };
-        xxh3_64(format!("{place}\0{}", self.name).as_bytes())
-    }
-}
 
 impl<V> fmt::Debug for CacheBuilder<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -228,7 +228,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     pub fn subscribe(&self) -> Result<Subscription> {
         match &self.engine.publisher {
             Publisher::Mailbox(channel) => channel.subscribe(),
-            Publisher::Backplane { backplane, .. } => backplane.subscribe(),
+            Publisher::Backplane(link) => link.backplane.subscribe(),
             Publisher::None => {
                 Err(Error::config("subscribe needs a directory, a server or a backplane"))
             }

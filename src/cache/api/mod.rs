@@ -8,3 +8,4 @@ pub(crate) mod guard;
 pub(crate) mod info;
 #[cfg(test)]
 mod interleavings;
+mod wiring;

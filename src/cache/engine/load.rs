@@ -9,6 +9,7 @@
 //! 6. Store the values, unless a write came first. After a failure, look for a fallback instead.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::commit::{Claim, Commit, Destination};
 use super::read::{Noting, ReadResult};
@@ -38,6 +39,7 @@ pub(crate) struct Request<'a, V> {
     /// The places in `keys` that have no answer yet.
     missing: Vec<usize>,
     has_counted_misses: bool,
+    arrived: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,7 +80,16 @@ impl<'a, V: Value> Request<'a, V> {
         purpose: Purpose,
     ) -> Self {
         let (answers, missing) = (vec![None; keys.len()], (0..keys.len()).collect());
-        Self { engine, options, keys, purpose, answers, missing, has_counted_misses: false }
+        Self {
+            engine,
+            options,
+            keys,
+            purpose,
+            answers,
+            missing,
+            has_counted_misses: false,
+            arrived: Instant::now(),
+        }
     }
 
     /// For a request whose caller has counted its miss already.
@@ -90,6 +101,8 @@ impl<'a, V: Value> Request<'a, V> {
     pub(crate) fn start(mut self) -> Result<Start<V>> {
         let deadline = Deadline::after(self.options.patience());
         let mut has_waited = false;
+        // Kept until the next read, which learns through it when the awaited load began.
+        let mut _awaited = None;
         loop {
             self.read(Noting::Nothing)?;
             self.count_misses();
@@ -106,7 +119,7 @@ impl<'a, V: Value> Request<'a, V> {
                     if !std::mem::replace(&mut has_waited, true) {
                         self.engine.observer().note(EventKind::Wait, self.keys[first]);
                     }
-                    self.wait_for(other, deadline);
+                    _awaited = self.wait_for(other, deadline);
                 }
             }
         }
@@ -130,7 +143,8 @@ impl<'a, V: Value> Request<'a, V> {
         let (reads, markers) = engine.read(&self.missing_keys(), enough, noting);
         let now = engine.now();
         let mut unanswered = Vec::new();
-        for (place, read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
+        for (place, mut read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
+            read.accept_load_since(self.arrived);
             let found = read.cached.as_ref().map(|cached| self.next_step(&cached.freshness, now));
             match found.unwrap_or(NextStep::Load) {
                 NextStep::Answer if self.purpose == Purpose::Refresh => {}
@@ -178,13 +192,17 @@ impl<'a, V: Value> Request<'a, V> {
     }
 
     /// Step 3.
-    fn wait_for(&self, other: OtherLoader, deadline: Deadline) {
+    fn wait_for(&self, other: OtherLoader, deadline: Deadline) -> Option<KeyWatch> {
         match other {
-            OtherLoader::InProcess(watch) => self.engine.l1.await_load(&watch, deadline),
+            OtherLoader::InProcess(watch) => {
+                self.engine.l1.await_load(&watch, deadline);
+                Some(watch)
+            }
             OtherLoader::AtStore(leases, _permits) => {
                 if self.engine.observer().tolerate(leases.wait(deadline)).is_none() {
                     deadline.sleep(WRITE_POLL);
                 }
+                None
             }
         }
     }

@@ -1,7 +1,8 @@
 //! Joins memory and the store. A hit starts here, a miss in `load`, and a write in `write`.
 
 mod commit;
-mod follower;
+pub(crate) mod follower;
+pub(crate) mod link;
 pub(crate) mod load;
 mod read;
 mod replay;
@@ -10,20 +11,21 @@ pub(crate) mod write;
 
 use std::sync::Arc;
 
+use crate::Result;
 use crate::base::clock::Timestamp;
 use crate::base::process::PerProcess;
+use crate::cache::engine::link::Link;
 use crate::cache::engine::workers::Workers;
 use crate::cache::memory::l1::L1;
 use crate::cache::model::codec::ValueCodec;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::{EventKind, Observer};
-use crate::cache::store::breaker::Breaker;
 use crate::cache::store::l2::L2;
 use crate::cache::store::markers::Markers;
 use crate::host::CacheChannel;
 use crate::parts::backend::Address;
-use crate::{Backplane, Result, Subscription};
+use crate::resp::write_log::LogReader;
 
 /// What a cache can hold.
 pub(crate) trait Value: Clone + Send + Sync + 'static {}
@@ -36,11 +38,7 @@ pub(crate) enum Publisher {
     /// The change log invalidates. Messages are only for subscribers, if there are any.
     Mailbox(CacheChannel),
     /// Messages invalidate.
-    Backplane {
-        backplane: Arc<dyn Backplane>,
-        subscription: Subscription,
-        breaker: Arc<Breaker>,
-    },
+    Backplane(Link),
 }
 
 pub(crate) struct Engine<V> {
@@ -48,6 +46,8 @@ pub(crate) struct Engine<V> {
     pub(crate) l2: L2,
     pub(crate) codec: ValueCodec<V>,
     pub(crate) publisher: Publisher,
+    /// Only for a cache that was built on a server.
+    pub(crate) log_reader: Option<Arc<LogReader>>,
     /// The same for all handles that wait for each other's loaders.
     pub(crate) identity: u64,
     pub(crate) workers: PerProcess<Workers>,
@@ -109,11 +109,17 @@ impl<V: Value> Engine<V> {
         self.l1.upkeep(|| {
             self.l2.backend.upkeep();
             self.l2.backlog.ensure_retry_thread();
-            match &self.publisher {
-                Publisher::Backplane { subscription, .. } => subscription.resume_after_fork(),
+            let resumed = match &self.publisher {
+                Publisher::Backplane(link) => link.resume_after_fork(),
                 _ => Ok(()),
-            }
+            };
+            resumed.and(self.start_reading_log())
         });
+    }
+
+    pub(crate) fn start_reading_log(&self) -> Result<()> {
+        // A server that did not take the subscription is not made to cost a second time-out.
+        self.log_reader.iter().try_for_each(|reader| reader.start(|| !self.l1.is_disconnected()))
     }
 
     pub(crate) fn encode(

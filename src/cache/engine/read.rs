@@ -1,5 +1,7 @@
 //! Finds what memory and the store hold for some keys.
 
+use std::time::Instant;
+
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
 use crate::cache::memory::l1::{KeySnapshot, Levels, Validity};
@@ -24,11 +26,22 @@ pub(crate) struct ReadResult<V> {
     /// No write has invalidated it, but it may have expired.
     pub(crate) cached: Option<CachedValue<V>>,
     source: Source,
+    /// The end of freshness of a copy that is not served as fresh, because nothing vouches for it.
+    withheld: Option<Timestamp>,
     /// What a load would replace, or `None` if it must leave the store alone.
     pub(crate) replaces: Option<Replaces>,
 }
 
 impl<V> ReadResult<V> {
+    /// A load that began after the caller `arrived` is as fresh as its own would be, even in an outage.
+    pub(crate) fn accept_load_since(&mut self, arrived: Instant) {
+        if let (Some(cached), Some(fresh_until)) = (&mut self.cached, self.withheld)
+            && self.snapshot.was_loaded_since(arrived)
+        {
+            cached.freshness.fresh_until = fresh_until;
+        }
+    }
+
     /// The freshness of the value, if there is one.
     pub(crate) fn freshness(&self) -> Option<&Freshness> {
         self.cached.as_ref().filter(|cached| cached.value.is_some()).map(|cached| &cached.freshness)
@@ -71,6 +84,9 @@ impl<V: Value> Engine<V> {
         noting: Noting,
     ) -> (Vec<ReadResult<V>>, Option<MarkerSnapshot>) {
         self.upkeep();
+        if let Some(reader) = self.log_reader.as_ref().filter(|reader| reader.note_read()) {
+            self.observer().tolerate(self.l2.call(&[Address::Epoch], |_| reader.join()));
+        }
         self.l1.catch_up();
         let now = self.now();
         let mut reads: Vec<_> = keys.iter().map(|key| self.read_memory(key, now)).collect();
@@ -101,7 +117,7 @@ impl<V: Value> Engine<V> {
         let snapshot = self.l1.snapshot(key, None);
         let (cached, validity) = self.l1.copy(key, now).unzip();
         let source = Source::Memory(validity.unwrap_or(Validity::Due));
-        ReadResult { snapshot, cached, source, replaces: Some(Replaces::Anything) }
+        ReadResult { snapshot, cached, source, withheld: None, replaces: Some(Replaces::Anything) }
     }
 
     /// Reads the records and the epoch in one call, and checks each record against its markers.
@@ -145,6 +161,8 @@ impl<V: Value> Engine<V> {
                     self.l1.catch_up();
                     read.cached.take_if(|_| !self.l1.is_unchanged(&read.snapshot));
                     self.do_without_store(read);
+                    // Another host's `clear` may be on its way, and the copy must not outlive it.
+                    read.replaces.take_if(|_| self.log_reader.is_some() && read.cached.is_some());
                 }
             }
         }
@@ -186,6 +204,7 @@ impl<V: Value> Engine<V> {
     fn renew_in_memory(&self, key: &str, read: &mut ReadResult<V>) {
         self.do_without_store(read);
         if let Some(cached) = &mut read.cached
+            && !matches!(read.source, Source::Memory(Validity::Unheard(_)))
             && let Some(freshness) = cached.freshness.renewed(self.now())
         {
             cached.freshness = freshness;
@@ -196,8 +215,11 @@ impl<V: Value> Engine<V> {
     /// Keeps of a doubted copy what holds without the store's word.
     fn do_without_store(&self, read: &mut ReadResult<V>) {
         read.cached.take_if(|_| read.source == Source::Memory(Validity::TagsChanged));
-        if let Some(cached) = read.cached.as_mut().filter(|_| self.l1.is_disconnected()) {
-            cached.freshness.fresh_until = Timestamp::ZERO;
+        if let (Some(cached), Source::Memory(Validity::Unheard(until))) =
+            (&mut read.cached, read.source)
+            && self.now() >= until
+        {
+            read.withheld = Some(std::mem::take(&mut cached.freshness.fresh_until));
         }
     }
 

@@ -4,16 +4,18 @@
 //! 2. Log the write, which outdates the copies of every other process on the directory.
 //! 3. Change the store, which also revokes the lease of any load of the key.
 //! 4. Update this process's memory.
-//! 5. Publish the write on the backplane.
+//! 5. Publish the write on the backplane. In a strict cache, wait for the other hosts to apply it.
 //! 6. If step 3 or 5 failed, queue a removal in the backlog, which retries it.
 //!
 //! Step 4 happens even if step 3 fails or panics, since the write may have landed.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use super::link::Link;
 use super::{Engine, Publisher, Value};
 use crate::base::clock::Timestamp;
 use crate::base::limits::check_key;
+use crate::base::node::NodeId;
 use crate::cache::memory::l1::Levels;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
@@ -192,7 +194,7 @@ impl<V: Value> Engine<V> {
         self.l2.revoke(key)?;
         for _ in 0..MAX_SWAPS {
             // Past the backlog, which hides the very record whose expiry is pending.
-            let bytes = match self.l2.breaker.call(|| self.l2.backend.read(&[address]))?.pop() {
+            let bytes = match self.l2.call(&[address], |store| store.read(&[address]))?.pop() {
                 Some(Ok(Some(bytes))) => bytes,
                 Some(Err(_)) => break,
                 _ => return Ok(()),
@@ -207,7 +209,7 @@ impl<V: Value> Engine<V> {
             record.freshness.expire(now);
             let expiry = Expiry::between(now, record.freshness.kept_until);
             let put = Put { value: record.encode(key), expiry, replaces };
-            match self.l2.swap(address, &put) {
+            match self.l2.rewrite(key, &put) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 // A full disk or server may still take a removal.
@@ -228,8 +230,13 @@ impl<V: Value> Engine<V> {
                 }
                 Ok(())
             }
-            Publisher::Backplane { backplane, breaker, .. } => {
-                breaker.call(|| backplane.publish(action, &key)).map_err(Error::uncertain)
+            Publisher::Backplane(Link { backplane, breaker, .. }) => {
+                let publish = || backplane.publish(action, &key);
+                let spread = || match &self.log_reader {
+                    Some(reader) => reader.spread(target.into(), publish),
+                    None => publish(),
+                };
+                breaker.call(|| vec![NodeId::default()], spread).map_err(Error::uncertain)
             }
             Publisher::None => Ok(()),
         }

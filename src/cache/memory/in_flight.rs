@@ -34,6 +34,8 @@ struct KeyState {
     watches: usize,
     changes: u64,
     load: Option<LoadStart>,
+    /// If the last change was a load, when that began.
+    loaded_from: Option<Instant>,
     load_ended: Option<Arc<Condvar>>,
 }
 
@@ -60,8 +62,8 @@ impl KeyState {
         }
     }
 
-    fn change(&mut self) {
-        self.changes += 1;
+    fn change(&mut self, loaded_from: Option<Instant>) {
+        (self.changes, self.loaded_from) = (self.changes + 1, loaded_from);
         self.end_load();
     }
 }
@@ -83,13 +85,18 @@ impl InFlight {
         let mut keys = lock(shard);
         let state = keys.states.entry(key).or_default();
         state.watches += 1;
-        KeyWatch { shard: shard.clone(), key, changes: state.changes }
+        KeyWatch {
+            shard: shard.clone(),
+            key,
+            changes: state.changes,
+            loaded_from: state.loaded_from,
+        }
     }
 
     /// Outdates every watch on `key`, takes back its permit, and runs `apply`, all in one step.
     pub(crate) fn change(&self, key: NameHash, apply: impl FnOnce()) {
         let mut keys = lock(self.shard(key));
-        keys.states.get_mut(&key).map(KeyState::change);
+        keys.states.get_mut(&key).into_iter().for_each(|state| state.change(None));
         apply();
     }
 
@@ -129,6 +136,8 @@ pub(crate) struct KeyWatch {
     shard: Arc<Shard>,
     pub(crate) key: NameHash,
     changes: u64,
+    /// When the load began that made the present copy. It is known only while the key is watched.
+    pub(crate) loaded_from: Option<Instant>,
 }
 
 impl KeyWatch {
@@ -144,11 +153,15 @@ impl KeyWatch {
     }
 
     /// Like [`InFlight::change`], but only if `apply` returns true.
-    pub(crate) fn change(&self, apply: impl FnOnce(Since) -> bool) -> bool {
+    pub(crate) fn change(
+        &self,
+        loaded_from: Option<Instant>,
+        apply: impl FnOnce(Since) -> bool,
+    ) -> bool {
         let mut keys = lock(&self.shard);
         let is_applied = apply(self.since(&keys));
         if is_applied {
-            keys.states.get_mut(&self.key).map(KeyState::change);
+            keys.states.get_mut(&self.key).into_iter().for_each(|state| state.change(loaded_from));
         }
         is_applied
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::in_flight::{InFlight, KeyWatch, LoadPermit, Since, Version};
 use super::map::{BoundedMap, Removal};
@@ -16,6 +16,7 @@ use crate::cache::model::freshness::Freshness;
 use crate::cache::stats::{EventKind, Observer};
 use crate::parts::change_log::{Change, Mark, NameHash, WritesUnderWay};
 use crate::parts::tables::Tables;
+use crate::parts::trust::Trust;
 use crate::parts::versions::Counter;
 
 pub(crate) type Weigher<V> = Box<dyn Fn(&str, &V) -> u64 + Send + Sync>;
@@ -53,6 +54,9 @@ pub(crate) enum Validity {
     Current,
     /// No write is known, but it is time to ask the store.
     Due,
+    /// This process may have missed a write to it. If the store cannot say, it counts as fresh
+    /// until the time given.
+    Unheard(Timestamp),
     /// A process on 0.1 removed some tag, which may be one of its own.
     TagsChanged,
 }
@@ -65,7 +69,22 @@ pub(crate) struct KeySnapshot {
     tags_version: Version,
     tags_position: TagsPosition,
     under_way: WritesUnderWay,
+    taken_at: Instant,
 }
+
+impl KeySnapshot {
+    /// Whether the key's copy is from a load in this process that began at `moment` or later.
+    pub(crate) fn was_loaded_since(&self, moment: Instant) -> bool {
+        self.watch.loaded_from.is_some_and(|began| began > moment)
+    }
+}
+
+/// The low bit of the generation, which is set while the link is down and old copies are kept.
+pub(super) const OUTAGE: u64 = 1;
+
+/// The reasons why this process may not hear of others' writes.
+pub(super) const TABLES_LOST: u8 = 1;
+pub(super) const LINK_DOWN: u8 = 2;
 
 pub(crate) struct L1<V> {
     pub(super) map: BoundedMap<MemoryEntry<V>>,
@@ -76,15 +95,20 @@ pub(crate) struct L1<V> {
     pub(super) applied: AtomicU64,
     /// Lock order: this, then the lock of a key in flight.
     pub(super) applying: Mutex<()>,
-    /// How often every copy has been outdated at once.
-    generation: AtomicU64,
+    /// Above [`OUTAGE`], how often every copy has been outdated at once.
+    pub(super) generation: AtomicU64,
     pub(crate) in_flight: InFlight,
     tags: Tags,
     pub(crate) clock: Clock,
     pub(crate) observer: Arc<Observer>,
     weigher: Option<Weigher<V>>,
     memory_ttl: Duration,
-    /// The reasons why this process may not hear of others' writes, one bit each.
+    pub(super) outage_ttl: Duration,
+    /// When the link was last known to be up, as of its latest loss.
+    pub(super) heard_until: AtomicU64,
+    /// `None` unless the cache is strict.
+    trust: Option<Arc<Trust>>,
+    /// [`TABLES_LOST`] and [`LINK_DOWN`].
     pub(super) disconnection: AtomicU8,
     /// When upkeep last ran, and in which process.
     pub(super) upkept_at: AtomicU64,
@@ -93,24 +117,26 @@ pub(crate) struct L1<V> {
     pub(super) clock_reading: Mutex<(Timestamp, Duration)>,
 }
 
-pub(crate) struct Limits<V> {
+pub(crate) struct Settings<V> {
     pub(crate) capacity: u64,
+    pub(crate) removal: Removal,
     pub(crate) weigher: Option<Weigher<V>>,
     pub(crate) memory_ttl: Duration,
+    pub(crate) outage_ttl: Duration,
+    pub(crate) trust: Option<Arc<Trust>>,
 }
 
 impl<V: Clone + Send + Sync> L1<V> {
     pub(crate) fn new(
-        limits: Limits<V>,
+        settings: Settings<V>,
         levels: Levels,
         tables: Option<Arc<Tables>>,
         clock: Clock,
         observer: Arc<Observer>,
     ) -> Self {
         sys::count_forks();
-        let removal = if tables.is_some() { Removal::ByKeyOrHash } else { Removal::ByKey };
         Self {
-            map: BoundedMap::new(limits.capacity, removal),
+            map: BoundedMap::new(settings.capacity, settings.removal),
             levels,
             applied: tables.as_ref().map_or(0, |tables| tables.log().head()).into(),
             applying: Mutex::new(()),
@@ -119,8 +145,11 @@ impl<V: Clone + Send + Sync> L1<V> {
             in_flight: InFlight::default(),
             tags: Tags::default(),
             observer,
-            weigher: limits.weigher,
-            memory_ttl: limits.memory_ttl,
+            weigher: settings.weigher,
+            memory_ttl: settings.memory_ttl,
+            outage_ttl: settings.outage_ttl,
+            heard_until: AtomicU64::new(0),
+            trust: settings.trust,
             disconnection: AtomicU8::new(0),
             upkept_at: AtomicU64::new(0),
             upkept_forks: AtomicU64::new(sys::forks()),
@@ -138,12 +167,14 @@ impl<V: Clone + Send + Sync> L1<V> {
         accept: impl FnOnce(&Freshness, Timestamp) -> bool,
         touch: impl FnOnce(&Freshness),
     ) -> Option<V> {
+        let trust = self.trust.as_ref().map(|trust| trust.end());
         // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
         let read = |copy: &MemoryEntry<V>| {
             let (CachedValue { value, freshness }, now) = (&copy.cached, self.clock.at_latest());
             let is_hit = accept(freshness, now)
                 && freshness.is_fresh(now)
-                && self.validity(copy, now) == Some(Validity::Current);
+                && self.validity(copy, now) == Some(Validity::Current)
+                && trust.is_none_or(|end| end.is_ahead(self.clock.system_time(now)));
             let value = value.as_ref().filter(|_| is_hit)?.clone();
             self.observer.count_hit();
             Some(value)
@@ -160,10 +191,23 @@ impl<V: Clone + Send + Sync> L1<V> {
 
     #[inline]
     fn validity(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Validity> {
+        self.validity_at(self.version(copy.counter), 0, copy, now)
+    }
+
+    /// `ignored` has the bits in which the copy's versions may differ from the present ones.
+    #[inline]
+    fn validity_at(
+        &self,
+        version: Version,
+        ignored: u64,
+        copy: &MemoryEntry<V>,
+        now: Timestamp,
+    ) -> Option<Validity> {
+        let differ = |a: Version, b: Version| (a.0 ^ b.0) & !ignored != 0;
         match copy.tags.as_deref() {
-            _ if self.version(copy.counter) != copy.version => None,
+            _ if differ(version, copy.version) => None,
             Some((flags, _)) if flags.is_any_removed() => None,
-            Some((_, version)) if *version != self.version(Counter::TAGS) => {
+            Some((_, version)) if differ(*version, self.version(Counter::TAGS)) => {
                 Some(Validity::TagsChanged)
             }
             _ if now < copy.trusted_until() => Some(Validity::Current),
@@ -171,11 +215,39 @@ impl<V: Clone + Send + Sync> L1<V> {
         }
     }
 
+    /// Also accepts a copy from before the present outage.
+    fn validity_in_outage(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Validity> {
+        let version = self.version(copy.counter);
+        let validity = self.validity_at(version, version.0 & OUTAGE << u32::BITS, copy, now)?;
+        // A copy that was made during the outage has that moment as its end of trust.
+        let is_from_before = version != copy.version;
+        let current_at = if is_from_before {
+            Timestamp(self.heard_until.load(SeqCst))
+        } else {
+            copy.trusted_until()
+        };
+        Some(match self.disconnection.load(SeqCst) {
+            _ if validity == Validity::TagsChanged => validity,
+            0 if !is_from_before => validity,
+            LINK_DOWN if version.0 & OUTAGE << u32::BITS != 0 => {
+                Validity::Unheard(current_at + self.outage_ttl)
+            }
+            _ => Validity::Unheard(Timestamp::ZERO),
+        })
+    }
+
     pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(CachedValue<V>, Validity)> {
+        let is_trusted =
+            self.trust.as_ref().is_none_or(|trust| trust.end().is_ahead(Clock::System.at_latest()));
         self.map.get(key, |copy| {
-            let validity =
-                self.validity(copy, now).filter(|_| now < copy.cached.freshness.kept_until)?;
-            Some((copy.cached.clone(), validity))
+            let validity = self
+                .validity_in_outage(copy, now)
+                .filter(|_| now < copy.cached.freshness.kept_until)?;
+            let is_as_said = is_trusted || validity == Validity::TagsChanged;
+            Some((
+                copy.cached.clone(),
+                if is_as_said { validity } else { Validity::Unheard(Timestamp::ZERO) },
+            ))
         })
     }
 
@@ -195,7 +267,15 @@ impl<V: Clone + Send + Sync> L1<V> {
         // Last, so that a write which was applied before all of the above shows here, or has ended.
         let log = self.tables.as_ref().map(|tables| tables.log());
         let under_way = log.map(|log| log.writes_under_way(hash, own)).unwrap_or_default();
-        KeySnapshot { watch, counter, version, tags_version, tags_position, under_way }
+        KeySnapshot {
+            watch,
+            counter,
+            version,
+            tags_version,
+            tags_position,
+            under_way,
+            taken_at: Instant::now(),
+        }
     }
 
     /// Whether no write to the key, and no `clear`, is known since `snapshot` was taken.
@@ -246,7 +326,7 @@ impl<V: Clone + Send + Sync> L1<V> {
             }
             is_kept
         };
-        self.edit(|| snapshot.watch.change(keep))
+        self.edit(|| snapshot.watch.change(Some(snapshot.taken_at), keep))
     }
 
     /// Ends a write, and keeps its value if there is one.
@@ -270,7 +350,7 @@ impl<V: Clone + Send + Sync> L1<V> {
             }
             true
         };
-        self.edit(|| snapshot.watch.change(keep));
+        self.edit(|| snapshot.watch.change(None, keep));
     }
 
     /// Drops the copies that `target` names, and outdates what this process is reading or loading
@@ -284,12 +364,17 @@ impl<V: Clone + Send + Sync> L1<V> {
         }
     }
 
+    /// Like [`evict`](Self::evict), for an entry of a server's write log.
+    pub(crate) fn evict_logged(&self, change: Change) {
+        self.edit(|| self.apply(change));
+    }
+
     /// Like [`evict`](Self::evict), for a change in the log. Call it within [`edit`](Self::edit).
     pub(super) fn apply(&self, change: Change) {
         match change {
             Change::Key(hash) => self.in_flight.change(hash, || self.map.remove_by_hash(hash)),
             Change::Tag(hash) => self.tags.remove(hash),
-            Change::All => _ = self.generation.fetch_add(1, SeqCst),
+            Change::All => _ = self.generation.fetch_add(2 * OUTAGE, SeqCst),
             Change::Nothing => {}
         }
     }
@@ -358,7 +443,7 @@ impl<V: Clone + Send + Sync> L1<V> {
         let (now, freshness) = (self.clock.now(), &cached.freshness);
         // Read after the snapshot was taken, so a disconnection since has outdated the version.
         let trusted_until = if self.is_disconnected() {
-            Timestamp::ZERO
+            now
         } else if freshness.is_fresh(now) {
             freshness.fresh_until.min(freshness.renewal_due())
         } else {
@@ -390,7 +475,7 @@ impl<V: Clone + Send + Sync> L1<V> {
         };
         let now = self.clock.now();
         let is_dead = |copy: &MemoryEntry<V>| {
-            now >= copy.cached.freshness.kept_until || self.validity(copy, now).is_none()
+            now >= copy.cached.freshness.kept_until || self.validity_in_outage(copy, now).is_none()
         };
         for evicted in self.map.insert(key, copy, weight, is_dead) {
             self.observer.note(EventKind::Eviction, &evicted);

@@ -3,7 +3,7 @@
 pub(crate) mod in_flight;
 pub(crate) mod l1;
 pub(crate) mod logged;
-mod map;
+pub(crate) mod map;
 mod map_key;
 pub(crate) mod reentry;
 pub(crate) mod sync;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::time::Duration;
 
-use super::l1::L1;
+use super::l1::{L1, LINK_DOWN, OUTAGE, TABLES_LOST};
 use crate::Result;
 use crate::base::clock::{Clock, Timestamp};
 use crate::base::process::lock;
@@ -17,25 +17,43 @@ const UPKEEP_MILLIS: u64 = 250;
 /// Wall time that falls this far behind elapsed time was stepped back.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
-/// A reason why this process may not hear of others' writes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Disconnection {
-    TablesLost = 1,
-    LinkDown = 2,
-}
-
 impl<V: Clone + Send + Sync> L1<V> {
-    pub(crate) fn disconnect(&self, reason: Disconnection) {
-        if self.disconnection.fetch_or(reason as u8, SeqCst) & reason as u8 == 0 {
+    /// `silence` is how long messages may have been missed already.
+    pub(crate) fn lose_link(&self, silence: Duration) {
+        if self.disconnection.load(SeqCst) & LINK_DOWN != 0 {
+            return;
+        }
+        log::warn!(
+            "cache {:?}: cannot hear of other processes' writes; while the store is unreachable \
+             too, memory serves a value only for outage_ttl, which is {:?}",
+            self.observer.cache,
+            self.outage_ttl
+        );
+        if self.outage_ttl.is_zero() {
+            return self.disconnect(LINK_DOWN);
+        }
+        self.heard_until.store(self.clock.now().earlier_by(silence).0, SeqCst);
+        self.disconnection.fetch_or(LINK_DOWN, SeqCst);
+        self.generation.fetch_or(OUTAGE, SeqCst);
+    }
+
+    pub(crate) fn regain_link(&self) {
+        self.reconnect(LINK_DOWN);
+        // Last, since this also outdates the copies that were made up to now.
+        self.generation.fetch_and(!OUTAGE, SeqCst);
+    }
+
+    fn disconnect(&self, reason: u8) {
+        if self.disconnection.fetch_or(reason, SeqCst) & reason == 0 {
             self.drop_all();
         }
     }
 
-    pub(crate) fn reconnect(&self, reason: Disconnection) {
-        if self.disconnection.load(SeqCst) & reason as u8 != 0 {
+    fn reconnect(&self, reason: u8) {
+        if self.disconnection.load(SeqCst) & reason != 0 {
             // First, so that no copy from the disconnection is taken for fresh once it has ended.
             self.drop_all();
-            self.disconnection.fetch_and(!(reason as u8), SeqCst);
+            self.disconnection.fetch_and(!reason, SeqCst);
         }
     }
 
@@ -65,8 +83,8 @@ impl<V: Clone + Send + Sync> L1<V> {
             self.apply(Change::All);
         }
         match self.observer.tolerate(self.rejoin()) {
-            Some(()) => self.reconnect(Disconnection::TablesLost),
-            None => self.disconnect(Disconnection::TablesLost),
+            Some(()) => self.reconnect(TABLES_LOST),
+            None => self.disconnect(TABLES_LOST),
         }
         if self.upkept_forks.load(Acquire) != sys::forks() {
             self.in_flight.end_all_loads();

@@ -1,9 +1,11 @@
 //! The store as the cache calls it: behind a breaker, and without what failed writes left there.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::backlog::Backlog;
 use super::breaker::Breaker;
+use crate::base::node::NodeId;
 use crate::base::wait::Deadline;
 use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
 use crate::{Error, ErrorKind, Expiry, Result};
@@ -14,11 +16,35 @@ pub(crate) struct L2 {
     pub(crate) backlog: Arc<Backlog>,
 }
 
+impl L2 {
+    /// Runs `call` behind the breakers of the servers that have `addresses`.
+    pub(crate) fn call<T>(
+        &self,
+        addresses: &[Address<'_>],
+        call: impl FnOnce(&dyn Backend) -> Result<T>,
+    ) -> Result<T> {
+        let nodes = || {
+            let mut seen = HashSet::new();
+            addresses
+                .iter()
+                .map(|it| self.backend.node_of(*it))
+                .filter(|node| seen.insert(*node))
+                .collect()
+        };
+        self.breaker.call(nodes, || call(&*self.backend))
+    }
+}
+
+fn entries<'a>(keys: &[&'a str]) -> Vec<Address<'a>> {
+    keys.iter().map(|key| Address::Entry(key)).collect()
+}
+
+/// A caller's write also needs the write log, which lies with the epoch.
 impl Backend for L2 {
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
         // Asked first: a retry that ends during the read may have removed the record after it.
         let hidden: Vec<_> = addresses.iter().map(|address| self.backlog.hides(*address)).collect();
-        let mut found = self.breaker.call(|| self.backend.read(addresses))?;
+        let mut found = self.call(addresses, |it| it.read(addresses))?;
         for (found, _) in found.iter_mut().zip(hidden).filter(|(_, is_hidden)| *is_hidden) {
             *found =
                 Err(Error::new(ErrorKind::Unavailable, "a failed write has yet to be made good"));
@@ -27,34 +53,41 @@ impl Backend for L2 {
     }
 
     fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {
-        self.breaker.call(|| self.backend.write(address, value, expiry))
+        self.call(&[address, Address::Epoch], |it| it.write(address, value, expiry))
     }
 
     fn delete(&self, address: Address<'_>) -> Result<()> {
-        self.breaker.call(|| self.backend.delete(address))
+        self.call(&[address, Address::Epoch], |it| it.delete(address))
     }
 
     fn delete_entries(&self, keys: &[&str]) -> Result<()> {
-        self.breaker.call(|| self.backend.delete_entries(keys))
+        self.call(&entries(keys), |it| it.delete_entries(keys))
     }
 
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
-        self.breaker.call(|| self.backend.swap(address, put))
+        self.call(&[address], |it| it.swap(address, put))
+    }
+
+    fn rewrite(&self, key: &str, put: &Put<'_>) -> Result<bool> {
+        self.call(&[Address::Entry(key), Address::Epoch], |it| it.rewrite(key, put))
     }
 
     fn revoke(&self, key: &str) -> Result<()> {
-        self.breaker.call(|| self.backend.revoke(key))
+        self.call(&[Address::Entry(key)], |it| it.revoke(key))
     }
 
     fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
-        let leases = self.breaker.call(|| self.backend.claim(keys, if_held))?;
-        Ok(Box::new(L2Leases { leases: Some(leases), breaker: self.breaker.clone() }))
+        let leases = self.call(&entries(keys), |it| it.claim(keys, if_held))?;
+        let node = self.backend.node_of(Address::Entry(keys[0]));
+        Ok(Box::new(L2Leases { leases: Some(leases), breaker: self.breaker.clone(), node }))
     }
 }
 
 struct L2Leases {
     leases: Option<Box<dyn Leases>>,
     breaker: Arc<Breaker>,
+    /// That of the first key.
+    node: NodeId,
 }
 
 impl Leases for L2Leases {
@@ -64,19 +97,20 @@ impl Leases for L2Leases {
 
     fn wait(mut self: Box<Self>, deadline: Deadline) -> Result<()> {
         let waited = self.leases.take().map_or(Ok(()), |leases| leases.wait(deadline));
-        waited.inspect_err(|error| self.breaker.note(Some(error)))
+        waited.inspect_err(|error| self.breaker.note(|| vec![self.node], Some(error)))
     }
 
     fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
         let stored = self.leases.take().map(|leases| leases.commit(puts)).unwrap_or_default();
-        self.breaker.note(stored.iter().find_map(|stored| stored.as_ref().err()));
+        self.breaker
+            .note(|| vec![self.node], stored.iter().find_map(|stored| stored.as_ref().err()));
         stored
     }
 }
 
 impl Drop for L2Leases {
     fn drop(&mut self) {
-        if let Some(leases) = self.leases.as_mut().filter(|_| self.breaker.is_open()) {
+        if let Some(leases) = self.leases.as_mut().filter(|_| self.breaker.is_open(self.node)) {
             leases.abandon();
         }
     }

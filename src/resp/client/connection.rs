@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Read, Write};
 
-use super::socket::{Hangup, Socket};
+use super::socket::{Doorbell, Socket};
 use super::url::{Endpoint, Login};
 use crate::base::wait::Deadline;
 use crate::resp::codec::{Decoder, encode};
@@ -113,25 +113,36 @@ impl Connection {
         self.write(commands).map_err(|cause| transport_error("send a command", cause))
     }
 
-    /// A time-out loses nothing here, so a subscriber may call this again after one.
-    pub(crate) fn receive(&mut self, deadline: Deadline) -> Result<Reply> {
-        self.socket.deadline = deadline;
+    fn receive(&mut self, deadline: Deadline) -> Result<Reply> {
         loop {
-            let mut unread = &self.buffer[self.unread.clone()];
-            let reply = self.decoder.decode(&mut unread)?;
-            self.unread.start = self.unread.end - unread.len();
-            if let Some(reply) = reply {
+            if let Some(reply) = self.next_buffered()? {
                 return Ok(reply);
             }
-            self.unread = 0..match self.fill_buffer() {
-                Ok(0) => Err(io::Error::new(
-                    io::ErrorKind::UnexpectedEof,
-                    "the server closed the connection",
-                )),
-                read => read,
-            }
-            .map_err(|cause| transport_error("read a reply", cause))?;
+            self.read_more(deadline)?;
         }
+    }
+
+    /// Reads once, and returns the replies that this completes. A time-out loses nothing.
+    pub(crate) fn receive_some(&mut self, deadline: Deadline) -> Result<Vec<Reply>> {
+        self.read_more(deadline)?;
+        std::iter::from_fn(|| self.next_buffered().transpose()).collect()
+    }
+
+    fn next_buffered(&mut self) -> Result<Option<Reply>> {
+        let mut unread = &self.buffer[self.unread.clone()];
+        let reply = self.decoder.decode(&mut unread)?;
+        self.unread.start = self.unread.end - unread.len();
+        Ok(reply)
+    }
+
+    fn read_more(&mut self, deadline: Deadline) -> Result<()> {
+        self.socket.deadline = deadline;
+        let closed =
+            || io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection");
+        let read =
+            self.fill_buffer().and_then(|count| if count == 0 { Err(closed()) } else { Ok(count) });
+        self.unread = 0..read.map_err(|cause| transport_error("read a reply", cause))?;
+        Ok(())
     }
 
     fn write(&mut self, commands: &[&Command<'_>]) -> io::Result<()> {
@@ -156,8 +167,8 @@ impl Connection {
         self.socket.read(&mut self.buffer)
     }
 
-    pub(crate) fn hangup(&self) -> Option<Hangup> {
-        self.socket.hangup().ok()
+    pub(crate) fn doorbell(&self) -> Result<Doorbell> {
+        self.socket.doorbell().map_err(|cause| transport_error("share the connection", cause))
     }
 
     /// Whether the server has neither closed the connection nor said anything unasked.

@@ -3,6 +3,7 @@
 mod chunks;
 mod connection;
 mod pool;
+mod probe;
 mod routing;
 mod scan;
 mod socket;
@@ -12,22 +13,25 @@ mod tls;
 mod topology;
 mod url;
 
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub(super) use connection::Connection;
 use connection::{Dialer, Role};
 use pool::PoolSize;
 use routing::Dispatch;
-pub(super) use socket::Hangup;
+pub(super) use socket::Doorbell;
 use survey::Sentinels;
 use topology::{Shape, Topology};
 use url::{Endpoint, ServerUrl, Transport};
 
 use super::command::Effect;
 use super::{Command, Executor, Reply};
-use crate::base::process::PerProcess;
+use crate::base::node::NodeId;
+use crate::base::process::{PerProcess, lock};
 use crate::base::wait::Deadline;
 use crate::{Error, Result};
 
@@ -52,7 +56,11 @@ struct Shared {
     timeout: Duration,
     size: PoolSize,
     topology: PerProcess<Topology>,
+    services: PerProcess<Mutex<Services>>,
 }
+
+/// Weak, because each service holds the client.
+type Services = HashMap<(TypeId, Duration), Weak<dyn Any + Send + Sync>>;
 
 /// Configures a [`Client`].
 #[must_use]
@@ -127,6 +135,7 @@ impl ClientBuilder {
             timeout,
             size,
             topology: PerProcess::new(),
+            services: PerProcess::new(),
         })))
     }
 }
@@ -171,6 +180,33 @@ impl Client {
 
     pub(super) fn as_executor(&self) -> &dyn Executor {
         self
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    pub(super) fn node_of(&self, key: &str) -> NodeId {
+        self.0.topology().owner_of(Some(key.as_bytes())).map(|node| node.id).unwrap_or_default()
+    }
+
+    /// What all the caches of this client share in this process, such as a thread that works at
+    /// some `pace`. It lives for as long as one of them holds it.
+    pub(super) fn service<T: Any + Send + Sync>(
+        &self,
+        pace: Duration,
+        make: impl FnOnce() -> T,
+    ) -> Arc<T> {
+        let (services, key) = (self.0.services.get(), (TypeId::of::<T>(), pace));
+        let mut services = lock(&services);
+        services.retain(|_, service| service.strong_count() > 0);
+        services.get(&key).and_then(|service| service.upgrade()?.downcast().ok()).unwrap_or_else(
+            || {
+                let service = Arc::new(make());
+                services.insert(key, Arc::downgrade(&service) as _);
+                service
+            },
+        )
     }
 
     /// Sends `command` on a new connection to any one server, and leaves that to the caller.

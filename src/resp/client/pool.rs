@@ -1,10 +1,13 @@
 //! The connections to one server.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, Weak};
 use std::time::Duration;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::connection::{Connection, Dialer};
 use super::url::Endpoint;
+use crate::base::node::{NodeId, OnRecovery};
 use crate::base::process::lock;
 use crate::base::wait::Deadline;
 use crate::resp::command::Effect;
@@ -22,6 +25,9 @@ pub(super) struct PoolSize {
 
 pub(super) struct Pool {
     pub(super) endpoint: Endpoint,
+    pub(super) id: NodeId,
+    /// Who wants to hear that the server answers again. `None` while no thread is probing it.
+    pub(super) watchers: Mutex<Option<Vec<Weak<OnRecovery>>>>,
     commands: Lane,
     /// Blocking commands have a lane of their own, so that they cannot starve the commit that
     /// they are waiting for.
@@ -46,7 +52,8 @@ impl Pool {
             state: Mutex::new(LaneState { idle: Vec::new(), vacancies, queued: 0 }),
             freed: Condvar::new(),
         };
-        Self { endpoint, commands: lane(size.commands), waiters: lane(size.waiters) }
+        let (id, watchers) = (NodeId(xxh3_64(endpoint.to_string().as_bytes())), Mutex::new(None));
+        Self { endpoint, id, watchers, commands: lane(size.commands), waiters: lane(size.waiters) }
     }
 
     /// The error's outcome says whether a command that writes may have been sent.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Shared;
 use super::pool::Pool;
+use super::probe::FailedNode;
 use super::topology::{Shape, Topology};
 use super::url::Endpoint;
 use crate::base::wait::{Backoff, Deadline};
@@ -135,7 +136,7 @@ impl<'a> Dispatch<'a> {
         groups
     }
 
-    fn send(&mut self, node: &Pool, places: &[usize]) -> Result<Setback> {
+    fn send(&mut self, node: &Arc<Pool>, places: &[usize]) -> Result<Setback> {
         let asking = std::cell::LazyCell::new(|| Command::new("ASKING").with_effect(Effect::Reads));
         let is_asked = |progress: &Progress| matches!(progress, Progress::Asked(_));
         let mut commands = Vec::with_capacity(places.len());
@@ -159,7 +160,9 @@ impl<'a> Dispatch<'a> {
                 return if is_harmless && self.has_others() && self.may_retry() {
                     Ok(Setback::Refusal)
                 } else {
-                    Err(error)
+                    let Shared { dialer, timeout, .. } = self.client;
+                    let (pool, dialer) = (Arc::downgrade(node), dialer.clone());
+                    Err(error.at_node(FailedNode { id: node.id, pool, dialer, timeout: *timeout }))
                 };
             }
         };

@@ -34,14 +34,32 @@ pub(super) struct Socket {
     timeout: Duration,
 }
 
-/// Ends another thread's read of a socket.
-pub(crate) struct Hangup(Stream);
+/// A second handle to a socket, with which one thread waits for input while others send.
+pub(crate) struct Doorbell(Stream);
 
-impl Hangup {
-    pub(crate) fn hang_up(self) {
-        // It fails only if the connection has ended already.
-        either!(self.0, socket => socket.shutdown(std::net::Shutdown::Both).ok());
+impl Doorbell {
+    /// Whether there is something to read, or the connection has ended, before the deadline.
+    pub(crate) fn await_input(&self, deadline: Deadline) -> bool {
+        while let Ok(left) = time_left(deadline) {
+            let peeked = either!(&self.0, socket => {
+                socket.set_read_timeout(Some(left.max(Duration::from_millis(1)))).and_then(|()| sys::peek(socket))
+            });
+            if !peeked.is_err_and(|error| is_passing(&error)) {
+                return true;
+            }
+        }
+        false
     }
+
+    pub(crate) fn hang_up(&self) {
+        // It fails only if the connection has ended already.
+        either!(&self.0, socket => socket.shutdown(std::net::Shutdown::Both).ok());
+    }
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    use io::ErrorKind::{Interrupted, TimedOut, WouldBlock};
+    matches!(error.kind(), WouldBlock | TimedOut | Interrupted)
 }
 
 fn timed_out() -> io::Error {
@@ -61,8 +79,8 @@ impl Socket {
         Ok(Self { stream, deadline, timeout: Duration::MAX })
     }
 
-    pub(super) fn hangup(&self) -> io::Result<Hangup> {
-        Ok(Hangup(match &self.stream {
+    pub(super) fn doorbell(&self) -> io::Result<Doorbell> {
+        Ok(Doorbell(match &self.stream {
             Stream::Tcp(socket) => Stream::Tcp(socket.try_clone()?),
             Stream::Local(socket) => Stream::Local(socket.try_clone()?),
         }))
@@ -87,13 +105,7 @@ impl Socket {
                 });
             }
             match attempt(&mut self.stream) {
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock
-                            | io::ErrorKind::TimedOut
-                            | io::ErrorKind::Interrupted
-                    ) => {}
+                Err(error) if is_passing(&error) => {}
                 done => return done,
             }
         }

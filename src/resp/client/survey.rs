@@ -86,7 +86,7 @@ impl Shared {
                     log::debug!("cannot learn the primaries: {error}");
                     topology.suspect(&informant);
                     // A refusal tells the user more than another server's silence.
-                    failure = failure.filter(|earlier| !is_outage(earlier)).or(Some(error));
+                    failure = failure.filter(|earlier| !earlier.is_outage()).or(Some(error));
                 }
             }
         }
@@ -156,10 +156,6 @@ impl Shared {
         }
         Err(Error::new(ErrorKind::Unavailable, "none of the URL's servers answers as a primary"))
     }
-}
-
-fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout)
 }
 
 /// Reads `CLUSTER SLOTS`: for each range, its ends, its primary, and then its replicas.

@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result};
 const MAX_NODES: usize = 1024;
 
 /// A primary that was replaced may go on answering, so the map is also renewed without cause.
-const ROUTINE_SURVEY: Duration = Duration::from_secs(5);
+const ROUTINE_SURVEY: Duration = Duration::from_secs(2);
 
 /// Once there is a map, the servers are asked for it no more often than this.
 const SURVEY_PAUSE: Duration = Duration::from_millis(50);

@@ -17,8 +17,11 @@ struct Browsed {
 
 impl RespStore {
     pub(crate) fn browse(client: &Client, cache: &str) -> Box<dyn Browse> {
-        let leased =
-            Leased { keyspace: Keyspace::of_cache(client, cache), term: Term::Fixed(CACHE_LEASE) };
+        let leased = Leased {
+            keyspace: Keyspace::of_cache(client, cache),
+            term: Term::Fixed(CACHE_LEASE),
+            log: None,
+        };
         Box::new(Browsed { client: client.clone(), leased })
     }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use crate::base::clock::{Clock, Timestamp};
 use crate::base::limits::check_size;
-use crate::parts::backend::{Address, Found};
+use crate::parts::backend::{Address, Found, Replaces};
 use crate::parts::expiry::Lifetime;
 use crate::resp::command::Effect;
 use crate::resp::envelope::{Envelope, NativeExpiry};
 use crate::resp::lease::LeaseKeys;
-use crate::resp::refusal::is_lasting_refusal;
+use crate::resp::write_log::Fence;
 use crate::resp::{Command, Executor, Reply, scripts};
 use crate::{Error, ErrorKind, Expiry, Result};
 
@@ -35,12 +35,51 @@ impl Sealed<'_> {
         [&self.header, self.payload]
     }
 
-    fn set<'a>(&'a self, name: &'a str) -> Command<'a> {
+    /// Adds the arguments of the scripts' `put`.
+    pub(super) fn put<'a>(&'a self, script: Command<'a>, replaces: &'a Replaces) -> Command<'a> {
+        let (option, number) = self.expiry.option().unwrap_or(("", 0));
+        let script = script.split_arg(self.envelope()).arg(option).number(number);
+        match replaces {
+            Replaces::Nothing => script.arg("none").arg(""),
+            Replaces::Record(start) => script.arg("record").arg(start),
+            Replaces::Anything => script.arg("any").arg(""),
+        }
+    }
+
+    fn set<'a>(&'a self, name: &'a str, fence: Option<Fence>) -> Command<'a> {
+        if let Some(Fence(deadline)) = fence {
+            return self
+                .put(Command::eval(scripts::PUT_IN_TIME, &[name]), &Replaces::Anything)
+                .number(deadline);
+        }
         let set = Command::new("SET").key(name).split_arg(self.envelope());
         match self.expiry.option() {
             Some((option, number)) => set.arg(option).number(number),
             None => set,
         }
+    }
+}
+
+fn delete(name: &str, fence: Option<Fence>) -> Command<'_> {
+    match fence {
+        Some(Fence(deadline)) => Command::eval(scripts::DELETE_IN_TIME, &[name]).number(deadline),
+        None => Command::new("DEL").key(name),
+    }
+}
+
+/// The cause of an error for a write that reached the server past its fence.
+#[derive(Debug, thiserror::Error)]
+#[error("the write reached the server too late, or the servers' clocks disagree")]
+pub(super) struct TooLate;
+
+/// Reads the reply to a write, with or without a fence. It gives how many keys were changed.
+pub(super) fn changed(command: &Command<'_>, reply: Reply) -> Result<i64> {
+    match command.accepted(reply)? {
+        Reply::Integer(scripts::TOO_LATE) => {
+            Err(Error::new(ErrorKind::Timeout, TooLate.to_string()).caused_by(TooLate))
+        }
+        Reply::Integer(count @ 0..) if command.name() != "SET" => Ok(count),
+        reply => command.expect_ok(reply).map(|()| 1),
     }
 }
 
@@ -126,16 +165,17 @@ impl Keyspace {
         name: &str,
         value: Option<&Sealed<'_>>,
         lease: Option<&LeaseKeys>,
+        fence: Option<Fence>,
     ) -> Result<()> {
-        match (value, lease) {
-            (Some(value), Some(lease)) => self.set_and_revoke(value.set(name), lease),
-            (None, Some(lease)) => self.remove_and_revoke(&[(name, lease)]),
-            (Some(value), None) => {
-                let set = value.set(name);
-                set.expect_ok(self.executor.run(&set)?)
+        let command = match (value, lease) {
+            (Some(value), Some(lease)) => {
+                return self.set_and_revoke(value.set(name, fence), lease);
             }
-            (None, None) => self.executor.run_for_flag(&Command::new("DEL").key(name)).map(drop),
-        }
+            (None, Some(lease)) => return self.remove_and_revoke(&[(name, lease)], fence),
+            (Some(value), None) => value.set(name, fence),
+            (None, None) => delete(name, fence),
+        };
+        changed(&command, self.executor.run(&command)?).map(drop)
     }
 
     /// A load that claims between the first revocation and the `SET` reads the old record. The new
@@ -148,24 +188,28 @@ impl Keyspace {
         let commands = [lease.revoke(), set, again, lease.wake()];
         let mut replies = self.executor.run_all(&commands)?;
         // A wake-up that is refused, as on a full server, only delays the waiters.
-        commands[1].expect_ok(replies.remove(1))?;
+        changed(&commands[1], replies.remove(1))?;
         let check = |reply| commands[0].expect_flag(reply).map(drop).map_err(Error::uncertain);
         replies.into_iter().take(2).try_for_each(check)
     }
 
     /// Each entry and its lease must go in one command. A load that claimed between two would read
     /// the old record, and could commit it again, since an absent record is no obstacle.
-    pub(super) fn remove_and_revoke(&self, entries: &[(&str, &LeaseKeys)]) -> Result<()> {
+    pub(super) fn remove_and_revoke(
+        &self,
+        entries: &[(&str, &LeaseKeys)],
+        fence: Option<Fence>,
+    ) -> Result<()> {
         let commands: Vec<_> = entries
             .iter()
-            .flat_map(|(name, lease)| [lease.revoke_with(name), lease.wake()])
+            .flat_map(|(name, lease)| [lease.revoke_with(name, fence), lease.wake()])
             .collect();
         let replies = self.executor.run_all(&commands)?;
         for ((name, lease), reply) in entries.iter().zip(replies.into_iter().step_by(2)) {
             if reply.is_try_again() {
-                self.remove_from_moving_slot(name, lease)?;
+                self.remove_from_moving_slot(name, lease, fence)?;
             } else {
-                commands[0].expect_count(reply)?;
+                changed(&commands[0], reply)?;
             }
         }
         Ok(())
@@ -173,33 +217,19 @@ impl Keyspace {
 
     /// A moving slot takes one key at a time, and so grants no claim between the first two
     /// commands. In case the move ends just then, the third removes both keys together.
-    fn remove_from_moving_slot(&self, name: &str, lease: &LeaseKeys) -> Result<()> {
+    fn remove_from_moving_slot(
+        &self,
+        name: &str,
+        lease: &LeaseKeys,
+        fence: Option<Fence>,
+    ) -> Result<()> {
         let commands =
-            [lease.revoke(), Command::new("DEL").key(name), lease.revoke_with(name), lease.wake()]
+            [lease.revoke(), delete(name, fence), lease.revoke_with(name, fence), lease.wake()]
                 .map(|command| command.with_effect(Effect::WritesAfterPrevious));
         let replies = self.executor.run_all(&commands)?.into_iter().take(3).enumerate();
         replies
             .filter(|(place, reply)| *place < 2 || !reply.is_try_again())
-            .try_for_each(|(place, reply)| commands[place].expect_count(reply))
+            .try_for_each(|(place, reply)| changed(&commands[place], reply).map(drop))
             .map_err(Error::uncertain)
-    }
-
-    /// Fails only if the server answers that it will not run scripts. An outage is no failure.
-    pub(super) fn require_scripts(&self) -> Result<()> {
-        // With a key, since proxies refuse a script that has none.
-        let name = self.name(Address::Epoch)?;
-        let probe = Command::eval("return 1", &[&name]).with_effect(Effect::Reads);
-        match self.executor.run(&probe) {
-            Ok(Reply::Error(text)) if is_lasting_refusal(&text) => {
-                probe.accepted(Reply::Error(text)).map(drop).map_err(|error| {
-                    let error = error.not_applied().at("a cache on a server needs scripts");
-                    match error.kind() {
-                        ErrorKind::Server => error.with_kind(ErrorKind::Config),
-                        _ => error,
-                    }
-                })
-            }
-            _ => Ok(()),
-        }
     }
 }

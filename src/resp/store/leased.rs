@@ -1,17 +1,21 @@
 //! A keyspace with leases, which works on every server.
 
+use std::error::Error as _;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keyspace::{Keyspace, Sealed};
+use super::keyspace::{Keyspace, Sealed, TooLate, changed};
+use crate::base::node::NodeId;
 use crate::base::process::Origin;
 use crate::base::wait::Deadline;
-use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put, Replaces};
+use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
+use crate::parts::change_log::Change;
 use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
 use crate::resp::renewal::{Renewed, Renewer};
+use crate::resp::write_log::{Fence, IfFull, WriteLog};
 use crate::resp::{Command, Reply, scripts};
-use crate::{Expiry, Result};
+use crate::{Expiry, Result, Target};
 
 /// A larger batch claims this many keys first, to learn cheaply that another batch is ahead of it.
 const FIRST_CLAIMS: usize = 256;
@@ -23,27 +27,14 @@ const LEASE_PER_KEY: Duration = Duration::from_millis(1);
 pub(super) enum Term {
     Fixed(Duration),
     /// As long as its holder lives.
-    Renewed(Renewer),
+    Renewed(Arc<Renewer>),
 }
 
 pub(super) struct Leased {
     pub(super) keyspace: Keyspace,
     pub(super) term: Term,
-}
-
-/// Adds the arguments of the scripts' `put`.
-fn put_arguments<'a>(
-    script: Command<'a>,
-    sealed: &'a Sealed<'_>,
-    replaces: &'a Replaces,
-) -> Command<'a> {
-    let (option, number) = sealed.expiry.option().unwrap_or(("", 0));
-    let script = script.split_arg(sealed.envelope()).arg(option).number(number);
-    match replaces {
-        Replaces::Nothing => script.arg("none").arg(""),
-        Replaces::Record(start) => script.arg("record").arg(start),
-        Replaces::Anything => script.arg("any").arg(""),
-    }
+    /// Only a cache that was built on a client has one.
+    pub(super) log: Option<Arc<WriteLog>>,
 }
 
 impl Leased {
@@ -54,7 +45,31 @@ impl Leased {
         } else {
             None
         };
-        self.keyspace.change(&name, value, lease.as_ref())
+        let if_full = if value.is_some() { IfFull::Fail } else { IfFull::GoOn };
+        self.logged(address, if_full, |fence| {
+            self.keyspace.change(&name, value, lease.as_ref(), fence)
+        })
+    }
+
+    /// Logs the intent to make a caller's write, and gives `write` its fence.
+    fn logged<T>(
+        &self,
+        address: Address<'_>,
+        if_full: IfFull,
+        write: impl Fn(Option<Fence>) -> Result<T>,
+    ) -> Result<T> {
+        let (log, change) = match (&self.log, address) {
+            (Some(log), Address::Entry(key)) => (log, Change::from(Target::Key(key))),
+            (Some(log), Address::Tag(tag)) => (log, Target::Tag(tag).into()),
+            (Some(log), Address::Epoch) => (log, Change::All),
+            (None, _) | (_, Address::Removals) => return write(None),
+        };
+        let attempt = || write(log.intend(change, if_full)?).inspect(|_| log.note_heard(change));
+        match attempt() {
+            // It was refused whole, as when this process was paused between the two steps.
+            Err(error) if error.source().is_some_and(|cause| cause.is::<TooLate>()) => attempt(),
+            written => written,
+        }
     }
 }
 
@@ -78,17 +93,33 @@ impl Backend for Leased {
         };
         let named: Vec<_> = keys.iter().map(name).collect::<Result<_>>()?;
         let entries: Vec<_> = named.iter().map(|(lease, name)| (&**name, lease)).collect();
-        self.keyspace.remove_and_revoke(&entries)
+        self.keyspace.remove_and_revoke(&entries, None)
     }
 
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
         let (name, sealed) =
             (self.keyspace.name(address)?, self.keyspace.seal(put.value, put.expiry)?);
-        self.keyspace.executor.run_for_flag(&put_arguments(
-            Command::eval(scripts::SWAP, &[&name]),
-            &sealed,
-            &put.replaces,
-        ))
+        self.keyspace
+            .executor
+            .run_for_flag(&sealed.put(Command::eval(scripts::SWAP, &[&name]), &put.replaces))
+    }
+
+    fn rewrite(&self, key: &str, put: &Put<'_>) -> Result<bool> {
+        let address = Address::Entry(key);
+        let (name, sealed) =
+            (self.keyspace.name(address)?, self.keyspace.seal(put.value, put.expiry)?);
+        self.logged(address, IfFull::Fail, |fence| {
+            let Some(Fence(deadline)) = fence else { return self.swap(address, put) };
+            let script = sealed
+                .put(Command::eval(scripts::PUT_IN_TIME, &[&name]), &put.replaces)
+                .number(deadline);
+            Ok(changed(&script, self.keyspace.executor.run(&script)?)? == 1)
+        })
+    }
+
+    fn node_of(&self, address: Address<'_>) -> NodeId {
+        let on_client = self.log.as_ref().zip(self.keyspace.name(address).ok());
+        on_client.map(|(log, name)| log.client().node_of(&name)).unwrap_or_default()
     }
 
     fn revoke(&self, key: &str) -> Result<()> {
@@ -254,7 +285,7 @@ impl Leases for ServerLeases {
                     scripts::COMMIT,
                     &[&lease.name, &lease.keys.lease, &lease.keys.stream],
                 );
-                put_arguments(script, sealed, replaces).arg(self.token_of(lease))
+                sealed.put(script, replaces).arg(self.token_of(lease))
             })
             .collect();
         let replies = self.keyspace.executor.run_all(&commits);

@@ -20,6 +20,7 @@ use super::renewal::Renewer;
 use super::{Client, Executor};
 use crate::base::limits::MAX_KEY_BYTES;
 use crate::parts::backend::{Address, Backend, Binding, Reach, fill_once};
+use crate::resp::write_log::WriteLog;
 use crate::{Error, Expiry, Result, Store};
 
 const LARGEST_VALUE: usize = MAX_BULK_BYTES - RESERVED_BYTES;
@@ -137,7 +138,7 @@ impl RespStoreBuilder {
                 return Err(Error::config(format!("{setting} must be from 1 ms to 1 h")));
             }
         }
-        let leased = Leased { keyspace, term: Term::Fixed(fill_timeout) };
+        let leased = Leased { keyspace, term: Term::Fixed(fill_timeout), log: None };
         let protocol = protocol.map_or_else(OnceLock::new, OnceLock::from);
         Ok(RespStore(Arc::new(Shared { leased, fill_timeout, fill_wait, protocol })))
     }
@@ -183,17 +184,16 @@ impl RespStore {
             .get_or_init(|| if is_native { FillProtocol::Native } else { FillProtocol::Leases }))
     }
 
-    /// The second level of the cache `name`.
-    pub(crate) fn for_cache(client: &Client, name: &str) -> Result<Binding> {
+    /// The second level of the cache `name`, and the log of its writes.
+    pub(crate) fn for_cache(client: &Client, name: &str) -> Result<(Binding, Arc<WriteLog>)> {
         if name.trim().is_empty() {
             return Err(Error::config("on a server, the cache's name must not be blank"));
         }
-        Ok(bind(Keyspace::of_cache(client, name)))
-    }
-
-    /// Without scripts, the cache `name` would share nothing.
-    pub(crate) fn require_scripts(client: &Client, name: &str) -> Result<()> {
-        Keyspace::of_cache(client, name).require_scripts()
+        let keyspace = Keyspace::of_cache(client, name);
+        let log = Arc::new(WriteLog::new(client, name, &keyspace.name(Address::Epoch)?));
+        let renewer =
+            client.service(CACHE_LEASE, || Renewer::new(keyspace.executor.clone(), CACHE_LEASE));
+        Ok((bind(keyspace, renewer, Some(log.clone())), log))
     }
 
     fn keyspace(&self) -> &Keyspace {
@@ -206,7 +206,7 @@ impl RespStore {
         let sealed = value.map(|(value, expiry)| keyspace.seal(value, expiry)).transpose()?;
         let lease = (self.fill_protocol()? == FillProtocol::Leases)
             .then(|| keyspace.lease_keys(key, &name));
-        keyspace.change(&name, sealed.as_ref(), lease.as_ref())
+        keyspace.change(&name, sealed.as_ref(), lease.as_ref(), None)
     }
 }
 
@@ -223,10 +223,10 @@ impl Keyspace {
     }
 }
 
-fn bind(keyspace: Keyspace) -> Binding {
+fn bind(keyspace: Keyspace, renewer: Arc<Renewer>, log: Option<Arc<WriteLog>>) -> Binding {
     let identity = format!("{}, instance {}", keyspace.executor.describe(), keyspace.instance);
-    let term = Term::Renewed(Renewer::new(keyspace.executor.clone(), CACHE_LEASE));
-    Binding { backend: Arc::new(Leased { keyspace, term }), identity, reach: Reach::Network }
+    let backend = Arc::new(Leased { keyspace, term: Term::Renewed(renewer), log });
+    Binding { backend, identity, reach: Reach::Network }
 }
 
 impl Store for RespStore {
@@ -264,10 +264,9 @@ impl Store for RespStore {
 
     fn bind(&self, cache: &str) -> Option<Binding> {
         let keyspace = self.keyspace();
-        Some(bind(Keyspace {
-            instance: format!("{}:{cache}", keyspace.instance),
-            ..keyspace.clone()
-        }))
+        let renewer = Arc::new(Renewer::new(keyspace.executor.clone(), CACHE_LEASE));
+        let instance = format!("{}:{cache}", keyspace.instance);
+        Some(bind(Keyspace { instance, ..keyspace.clone() }, renewer, None))
     }
 }
 

@@ -148,3 +148,25 @@ fn idle_processes_leave_a_frozen_primary() {
     eventually("a write succeeds", || cache.set(&key, "new".into()).is_ok());
     fleet.expect_everywhere(&key, "new");
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn a_failed_node_leaves_the_slots_of_the_others_working() {
+    let mut cluster = Cluster::start();
+    for node in &cluster.nodes {
+        order(node, &["CONFIG", "SET", "cluster-require-full-coverage", "no"]);
+    }
+    let client = Client::connect(&cluster.url()).unwrap();
+    let cache = Cache::builder(NAME).server(&client).circuit_breaker(seconds(3600));
+    let cache: Cache<u32> = cache.build().unwrap();
+    let has_log =
+        |node: &usize| cluster.nodes[*node].call(&["DBSIZE"]) != hostcache::Reply::Integer(0);
+    let mut others = (0..3).filter(|node| !has_log(node));
+    let [failed, healthy] = [(); 2].map(|()| others.next().unwrap());
+    let [lost, kept] = [failed, healthy].map(|node| cluster.key_on(node, NAME, "key"));
+    cluster.nodes[failed].kill();
+    for round in 0..100 {
+        cache.set(&lost, round).unwrap_err();
+        cache.set(&kept, round).unwrap();
+    }
+}

@@ -97,7 +97,7 @@ fn a_denied_command_or_key_is_a_clear_error() {
         (&["-get"], "GET"),
         (&["-set"], "EVAL"),
         (&["-publish"], "PUBLISH"),
-        (&["resetkeys", "~products:hostcache:*"], "SET"),
+        (&["resetkeys", "~products:hostcache:*"], "EVAL"),
     ];
     for (rules, command) in denials {
         let server = Server::start();

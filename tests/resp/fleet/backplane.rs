@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hostcache::{Action, Backplane, RespBackplane};
 
-use super::proxy::Proxy;
 use super::*;
 use crate::support::eventually;
+use crate::support::proxy::Proxy;
 
 #[test]
 #[ignore = "needs a server"]
@@ -51,14 +51,14 @@ fn a_message_that_arrives_during_a_read_of_the_store_leaves_no_older_value() {
     set(&writer, "flag", "down");
     let reader = open(&proxy.client());
     assert_eq!(read(&reader, "flag"), "down");
-    proxy.hold_next_reply_with("the older value");
+    proxy.hold_next_with("the older value");
     let slow_reader = reader.clone();
     let slow_read = std::thread::spawn(move || read(&slow_reader, "key"));
-    proxy.await_held_reply();
+    proxy.await_held();
     set(&writer, "key", "new");
     set(&writer, "flag", "up");
     eventually("both messages have arrived", || read(&reader, "flag") == "up");
-    proxy.release_reply();
+    proxy.release();
     assert_eq!(slow_read.join().unwrap(), "the older value");
     assert_eq!(read(&reader, "key"), "new");
 }
@@ -66,7 +66,7 @@ fn a_message_that_arrives_during_a_read_of_the_store_leaves_no_older_value() {
 #[cfg(target_os = "linux")]
 #[test]
 #[ignore = "needs a server"]
-fn dropping_a_cache_ends_its_thread_and_its_subscription() {
+fn dropping_a_cache_ends_its_threads_and_its_subscription() {
     let mut server = Server::start();
     let mut child = crate::support::Child::spawn(&[&server.url()], |parent| {
         let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
@@ -91,12 +91,14 @@ fn dropping_a_cache_ends_its_thread_and_its_subscription() {
     });
     let is_subscribed =
         |server: &Server| server.call(&["PUBLISH", CHANNEL, ""]) != Reply::Integer(0);
-    child.expect("1");
+    // One listens, and one reads the write log.
+    child.expect("2");
     assert!(is_subscribed(&server));
     assert_eq!(child.ask("drop"), "ended");
     eventually("the server sees it go", || !is_subscribed(&server));
     server.kill();
-    assert_eq!(child.ask("open during the outage"), "1");
+    // A third may be probing the server.
+    assert!(["2", "3"].contains(&&*child.ask("open during the outage")));
     assert_eq!(child.ask("drop"), "ended");
     child.finish();
 }

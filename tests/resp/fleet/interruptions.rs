@@ -2,23 +2,14 @@
 
 use hostcache::{Action, Backplane, ErrorKind, RespBackplane};
 
-use super::proxy::{Link, Proxy};
 use super::*;
+use crate::support::proxy::{Link, Proxy};
 use crate::support::{eventually, millis};
 
 fn backplane(proxy: &Proxy, fault: Link) -> RespBackplane {
     // A cut must be noticed without the heartbeat's help.
     let heartbeat = if fault == Link::Frozen { millis(500) } else { PATIENCE * 10 };
     RespBackplane::builder(&proxy.client(), CHANNEL).heartbeat(heartbeat).build().unwrap()
-}
-
-/// Waits until `cache` answers from memory again.
-fn await_memory_hit(cache: &Cache<String>, key: &str) {
-    eventually("memory is trusted", || {
-        let before = cache.stats().l1_hits;
-        read(cache, key);
-        cache.stats().l1_hits > before
-    });
 }
 
 #[test]

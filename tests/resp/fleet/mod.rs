@@ -2,11 +2,13 @@
 
 mod acl;
 mod backplane;
+mod convergence;
 mod foreign;
 mod interruptions;
 mod locker;
 mod managed;
-mod proxy;
+mod outages;
+mod strict;
 #[cfg(all(feature = "tls", target_os = "linux"))]
 mod tls;
 
@@ -48,6 +50,15 @@ fn next(subscription: &Subscription) -> String {
         Notification::Message(message) => message.key().to_owned(),
         Notification::Gap => "gap".to_owned(),
     }
+}
+
+/// Waits until `cache` answers from memory again.
+fn await_memory_hit(cache: &Cache<String>, key: &str) {
+    crate::support::eventually("memory is trusted", || {
+        let before = cache.stats().l1_hits;
+        read(cache, key);
+        cache.stats().l1_hits > before
+    });
 }
 
 fn text(reply: &Reply) -> String {

@@ -1,4 +1,4 @@
-//! The coarse clock.
+//! The coarse clocks.
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -11,5 +11,15 @@ pub(crate) fn coarse_wall_millis() -> u64 {
     let time = clock_gettime(ClockId::RealtimeCoarse);
     #[cfg(not(target_os = "linux"))]
     let time = clock_gettime(ClockId::Realtime);
+    time.tv_sec.max(0) as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}
+
+/// Time since some fixed moment. It never steps, and may stand still while the machine sleeps.
+#[inline]
+pub(crate) fn coarse_steady_millis() -> u64 {
+    #[cfg(target_os = "linux")]
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    #[cfg(not(target_os = "linux"))]
+    let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec.max(0) as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
 }

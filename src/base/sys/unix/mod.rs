@@ -8,8 +8,8 @@ mod fork;
 mod socket;
 
 pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};
-pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_wall_millis};
+pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_steady_millis, coarse_wall_millis};
 pub(crate) use files::{Handle, canonical, file_info, path_id, read_at};
 pub(crate) use filesystem::filesystem;
 pub(crate) use fork::{count_forks, forks, hold_off_forks};
-pub(crate) use socket::{LocalSocket, connect_local, is_quiet};
+pub(crate) use socket::{LocalSocket, connect_local, is_quiet, peek};

@@ -23,3 +23,8 @@ pub(crate) fn is_quiet(socket: &impl std::os::fd::AsFd) -> bool {
         .recv_with_flags(&mut byte, libc::MSG_DONTWAIT | libc::MSG_PEEK);
     read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
+
+/// Blocks as a read would, and takes nothing.
+pub(crate) fn peek(socket: &impl std::os::fd::AsFd) -> io::Result<usize> {
+    socket2::SockRef::from(socket).peek(&mut [std::mem::MaybeUninit::uninit()])
+}

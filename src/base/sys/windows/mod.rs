@@ -26,6 +26,12 @@ pub(crate) fn coarse_wall_millis() -> u64 {
     since_unix_epoch(now).as_millis() as u64
 }
 
+#[inline]
+pub(crate) fn coarse_steady_millis() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { windows_sys::Win32::System::SystemInformation::GetTickCount64() }
+}
+
 fn since_unix_epoch(time: FILETIME) -> Duration {
     const UNIX_EPOCH_TICKS: u64 = 116_444_736_000_000_000;
     let ticks = u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime);
@@ -57,6 +63,11 @@ pub(crate) fn is_quiet(socket: &LocalSocket) -> bool {
     socket.set_nonblocking(true).is_ok()
         && socket.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
         && socket.set_nonblocking(false).is_ok()
+}
+
+/// Blocks as a read would, and takes nothing.
+pub(crate) fn peek(socket: &LocalSocket) -> io::Result<usize> {
+    socket.peek(&mut [0])
 }
 
 /// The text with a terminating zero.

@@ -1,4 +1,4 @@
-//! A TCP proxy that can disturb subscriptions alone, or hold back one reply.
+//! A TCP proxy that can disturb subscriptions alone, cut everything, or hold back one command or reply.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -19,13 +19,15 @@ pub enum Link {
     Cut,
     /// Subscriptions stay open, and what they carry is lost.
     Frozen,
+    /// Every connection is closed when it is next used.
+    Severed,
 }
 
 #[derive(Default)]
 enum Hold {
     #[default]
     Nothing,
-    NextReplyWith(&'static str),
+    NextWith(&'static str),
     Holding,
 }
 
@@ -71,7 +73,11 @@ impl Proxy {
     }
 
     pub fn client(&self) -> Client {
-        patient_client(&format!("redis://{}", self.address))
+        patient_client(&self.url())
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
     }
 
     /// Leaving [`Link::Frozen`] closes the connections, since they have lost bytes.
@@ -83,17 +89,17 @@ impl Proxy {
         }
     }
 
-    pub fn hold_next_reply_with(&self, text: &'static str) {
-        self.shared.state.lock().unwrap().hold = Hold::NextReplyWith(text);
+    pub fn hold_next_with(&self, text: &'static str) {
+        self.shared.state.lock().unwrap().hold = Hold::NextWith(text);
     }
 
-    pub fn await_held_reply(&self) {
-        eventually("a reply is held", || {
+    pub fn await_held(&self) {
+        eventually("something is held", || {
             matches!(self.shared.state.lock().unwrap().hold, Hold::Holding)
         });
     }
 
-    pub fn release_reply(&self) {
+    pub fn release(&self) {
         self.shared.state.lock().unwrap().hold = Hold::Nothing;
         self.shared.released.notify_all();
     }
@@ -102,7 +108,7 @@ impl Proxy {
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.shared.state.lock().unwrap().is_stopped = true;
-        self.release_reply();
+        self.release();
         TcpStream::connect(self.address).ok();
     }
 }
@@ -118,12 +124,16 @@ impl Shared {
                 is_subscription.store(true, SeqCst);
                 state.subscribers.push(from.try_clone().unwrap());
             }
-            if matches!(state.hold, Hold::NextReplyWith(wanted) if text.contains(wanted)) {
+            if matches!(state.hold, Hold::NextWith(wanted) if text.contains(wanted)) {
                 state.hold = Hold::Holding;
                 let is_holding = |state: &mut State| matches!(state.hold, Hold::Holding);
                 state = self.released.wait_while(state, is_holding).unwrap();
             }
-            let link = if is_subscription.load(SeqCst) { state.link } else { Link::Open };
+            let link = if is_subscription.load(SeqCst) || state.link == Link::Severed {
+                state.link
+            } else {
+                Link::Open
+            };
             drop(state);
             match link {
                 Link::Frozen => {}
