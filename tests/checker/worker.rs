@@ -40,6 +40,9 @@ const TTL: Duration = seconds(3600);
 /// Long enough for a whole write to fall within it. On Unix, stopped workers also see to that.
 const SLOW_LOAD: Duration = millis(if cfg!(windows) { 50 } else { 1 });
 
+/// A strict write takes several round trips.
+const SLOW_STRICT_LOAD: Duration = millis(25);
+
 /// Each kind's share of 1,000 calls.
 const MIX: [(Kind, usize); 14] = [
     (Kind::Get, 442),
@@ -107,9 +110,10 @@ pub fn work(parent: &Parent) {
     }));
     let directory = private_directory(parent.argument(0));
     let mut builder = Cache::with_codec("checked", RawBytes);
-    builder = match parent.argument(5) {
-        "Strict" => builder.strict(STRICT_LEASE),
-        _ => builder.directory(&directory),
+    let slow_load;
+    (builder, slow_load) = match parent.argument(5) {
+        "Strict" => (builder.strict(STRICT_LEASE), SLOW_STRICT_LOAD),
+        _ => (builder.directory(&directory), SLOW_LOAD),
     };
     builder = match parent.argument(2) {
         "" => builder,
@@ -132,6 +136,7 @@ pub fn work(parent: &Parent) {
             cache: cache.clone(),
             store: FileStore::new(&directory, "bare").unwrap(),
             random: StdRng::seed_from_u64(seeds.random()),
+            slow_load,
         };
         std::thread::spawn(move || caller.run());
     }
@@ -199,9 +204,9 @@ enum Fate {
 }
 
 impl Loader {
-    fn draw(random: &mut StdRng) -> Self {
+    fn draw(random: &mut StdRng, slow: Duration) -> Self {
         let delay = match random.random_range(0..16) {
-            0 => Some(SLOW_LOAD),
+            0 => Some(slow),
             1..4 => Some(Duration::ZERO),
             _ => None,
         };
@@ -255,6 +260,7 @@ struct Caller {
     cache: Cache<Vec<u8>>,
     store: FileStore,
     random: StdRng,
+    slow_load: Duration,
 }
 
 /// The event that ends a call, and its number.
@@ -309,7 +315,8 @@ impl Caller {
 
     /// Uses `fetch`, the form of `get_or_load` that says whether its answer is stale.
     fn load(&mut self, key: u8, options: Options) -> Ending {
-        let (loader, cache) = (Loader::draw(&mut self.random), self.cache.with(options));
+        let (loader, cache) =
+            (Loader::draw(&mut self.random, self.slow_load), self.cache.with(options));
         fetched(key, || cache.fetch(&key.to_string(), |it| loader.load(&self.actors[0], key, it)))
     }
 
@@ -321,7 +328,7 @@ impl Caller {
         actor.begin(Kind::Refresh, key);
         let refresh = Refresh { actor, key };
         let (caller, thread) = (self.actors[0].clone(), std::thread::current().id());
-        let loader = Loader::draw(&mut self.random);
+        let loader = Loader::draw(&mut self.random, self.slow_load);
         // A refresh that fails rewrites a fresh record, which is only a risk if it takes a while.
         let slow_failure = Loader { delay: Some(LONG_PAUSE / 2), fate: Fate::Error };
         let refresher = if self.random.random_ratio(1, 3) { slow_failure } else { loader };
@@ -361,7 +368,7 @@ impl Caller {
                 keys.push(key);
             }
         }
-        let (loader, left_out) = (Loader::draw(&mut self.random), self.draw_key());
+        let (loader, left_out) = (Loader::draw(&mut self.random, self.slow_load), self.draw_key());
         let names: Vec<_> = keys.iter().map(u8::to_string).collect();
         let calls: Vec<_> = self.actors.iter().map(|actor| &**actor).zip(keys).collect();
         for (actor, key) in &calls {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 use hashbrown::HashTable;
-use papaya::{Guard, HashMap, LocalGuard};
+use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
 
 use super::map_key::{BySlot, ByText, Name, Prehashed, Text, hash_of};
 use crate::base::process::lock;
@@ -103,7 +103,12 @@ impl<T: Send + Sync> BoundedMap<T> {
     pub(crate) fn new(capacity: u64, removal: Removal) -> Self {
         let by_hash = (removal == Removal::ByKeyOrHash).then(HashTable::new);
         let slots = Mutex::new(Slots { capacity, by_hash, ..Slots::default() });
-        Self { map: HashMap::default(), capacity, hot: MAX_USES.into(), slots }
+        // During an incremental resize, a removed key can still be found. This one delays no reader.
+        let map = HashMap::builder()
+            .hasher(Prehashed::default())
+            .resize_mode(ResizeMode::Blocking)
+            .build();
+        Self { map, capacity, hot: MAX_USES.into(), slots }
     }
 
     /// Counts a use if `read` gives something, and calls `touch` at the first such use in each churn.
@@ -426,6 +431,24 @@ mod tests {
             start.wait();
             assert_eq!(memory.insert("heavy", (), 50_000, |_| false), ["0".into()]);
         });
+    }
+
+    /// Hot keys that come and go among many cold ones keep the table resizing.
+    #[test]
+    fn a_key_that_is_removed_during_a_resize_is_gone() {
+        for round in 0..8 {
+            let memory = BoundedMap::new(u64::MAX, Removal::ByKeyOrHash);
+            for turn in 0..30_000 {
+                let key = format!("{round} {}", 10_000f64.powf(rand::random()) as u32);
+                if turn % 3 == 0 {
+                    memory.remove_by_hash(NameHash::of(&key));
+                    assert_eq!(memory.get(&key, |turn| Some(*turn)), None);
+                } else {
+                    memory.insert(&key, turn, 1, |_| false);
+                    assert_eq!(memory.get(&key, |turn| Some(*turn)), Some(turn));
+                }
+            }
+        }
     }
 
     proptest! {

@@ -90,15 +90,16 @@ fn a_removal_on_a_full_server_is_logged() {
 #[ignore = "needs a server"]
 fn a_copy_that_the_server_cannot_confirm_is_not_carried_past_a_clear() {
     let (server, clock) = (Server::start(), hostcache::TestClock::new());
-    let (proxy, writer) = (Proxy::before(&server), open(&server.client()));
-    let deaf = Cache::builder(NAME).server(&proxy.client()).clock(&clock).ttl(seconds(100));
-    let deaf = deaf.stale_if_error(seconds(3600)).build().unwrap();
+    let proxy = Proxy::before(&server);
+    let [deaf, writer] = [proxy.client(), server.client()].map(|client| {
+        let builder = Cache::builder(NAME).server(&client).clock(&clock).ttl(seconds(100));
+        builder.stale_if_error(seconds(3600)).build().unwrap()
+    });
     set(&deaf, "key", "old");
     proxy.set_link(Link::Frozen);
     writer.clear().unwrap();
     administer(&server, &["SET", "products:ruvio:cache:v1:key", "damaged"]);
     clock.advance(seconds(101));
-    deaf.fetch("key", |entry| Ok::<_, std::io::Error>(entry.not_modified().unwrap_or_default()))
-        .unwrap();
+    deaf.fetch("key", |entry| Ok::<_, std::io::Error>(entry.not_modified().unwrap())).unwrap();
     assert_ne!(read(&writer, "key"), "old");
 }
