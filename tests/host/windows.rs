@@ -19,8 +19,9 @@ use windows_sys::Win32::Security::{
 };
 use windows_sys::Win32::Storage::FileSystem::{FILE_ALL_ACCESS, FILE_SHARE_READ};
 
-use crate::file_store::{set, shard_files, store, text};
+use crate::file_store::{set, store, text};
 use crate::support::Sandbox;
+use crate::support::shards::shard_files;
 
 const MODIFY: u32 = 0x0013_01bf;
 const AUTHENTICATED_USERS: &str = "S-1-5-11";
@@ -188,7 +189,7 @@ fn an_entry_that_a_reader_keeps_open_is_replaced_removed_and_made_again() {
     let store = store(&sandbox.root);
     let large = |letter: &str| letter.repeat(10_000);
     set(&store, "key", large("a"));
-    let [path] = shard_files(&sandbox).try_into().unwrap();
+    let [path] = shard_files(&sandbox.root).try_into().unwrap();
     let _first_reader = File::open(&path).unwrap();
     set(&store, "key", large("b"));
     assert!(text(&store, "key").unwrap() == large("b"));
@@ -202,10 +203,11 @@ fn an_entry_that_a_reader_keeps_open_is_replaced_removed_and_made_again() {
 #[test]
 fn a_write_fails_while_another_program_refuses_to_share_the_entry() {
     let sandbox = Sandbox::new();
-    let store = store(&sandbox.root);
-    set(&store, "key", "v1");
-    let [path] = shard_files(&sandbox).try_into().unwrap();
+    set(&store(&sandbox.root), "key", "v1");
+    // A store keeps its shards open, so only a new one can find them taken.
+    let [path] = shard_files(&sandbox.root).try_into().unwrap();
     let scanner = File::options().read(true).share_mode(FILE_SHARE_READ).open(path).unwrap();
+    let store = store(&sandbox.root);
     store.remove("key").unwrap_err();
     store.set("key", b"v2", Expiry::never()).unwrap_err();
     drop(scanner);
