@@ -141,6 +141,9 @@ end"
 /// The `MAXLEN` in the scripts.
 pub(super) const LOGGED_WRITES: u64 = 16_384;
 
+/// How many entries a reader with no position gets. `fetch` has the same number.
+pub(super) const FIRST_ENTRIES: usize = 256;
+
 /// Defines `fetch(position)`, which gives the entries from that one on, newest first. A reader
 /// with no position, or no log, gets an entry of its own to start from, and those just before it.
 macro_rules! fetch {
@@ -207,14 +210,14 @@ pub(super) const OPEN_STRICT: &str = script!(strict!(), "return lease");
 /// Further arguments: the member, its position, and the generation that it knows.
 /// Returns the lease, the generation and the entries.
 ///
-/// A member that has lost its place has yet to drop its memory, so it acknowledges nothing.
+/// A member that has lost its place has yet to drop its memory, so it acknowledges nothing. Nor
+/// does one that is joining, since this may be a late copy of its command, whose reply nobody reads.
 pub(super) const RENEW: &str = script!(
     strict!(),
     fetch!(),
     "if lease ~= tonumber(ARGV[1]) then return {lease} end",
     "local entries, acknowledged = fetch(ARGV[4]), ARGV[4]",
-    "if acknowledged == '' then acknowledged = entries[1][1]",
-    "elseif generation ~= ARGV[5] or entries[#entries][1] ~= acknowledged then acknowledged = '0-0' end",
+    "if generation ~= ARGV[5] or entries[#entries][1] ~= acknowledged then acknowledged = '0-0' end",
     "call('HSET', KEYS[3], ARGV[3], string.format('%d %s', now + lease, acknowledged))",
     "return {lease, generation, entries}",
 );

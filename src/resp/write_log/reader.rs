@@ -354,7 +354,7 @@ impl<'a> Fetch<'a> {
                     None => {}
                 }
                 self.start_over(&entries, newest);
-                known.is_some()
+                true
             }
         };
         if reading.strict.is_some() {
@@ -400,7 +400,14 @@ impl<'a> Fetch<'a> {
             _ => None,
         });
         let latest_of_each_writer: HashMap<_, _> = intents.collect();
-        self.reading.log.with_unheard(|unheard| {
+        let log = &self.reading.log;
+        log.with_unheard(|unheard| {
+            let earlier_ones_land_by = entries[0].0.deadline(log.time_to_land());
+            if entries.len() >= scripts::FIRST_ENTRIES && earlier_ones_land_by > newest.0 {
+                unheard.expect_unknown(landing(Duration::from_millis(
+                    earlier_ones_land_by - newest.0,
+                )));
+            }
             for (deadline, change) in
                 latest_of_each_writer.into_values().filter(|it| it.0 > newest.0)
             {

@@ -131,17 +131,17 @@ impl LogReader {
             Duration::from_millis(left.max(0) as u64).clamp(strict.lease, MAX_LEASE) * MOST_LEASES,
         );
         while left > 0 {
-            if patience.has_passed() {
-                return Err(Error::new(
-                    ErrorKind::Timeout,
-                    "the server keeps losing the table of members",
-                ));
-            }
+            // Before asking, since this thread may be paused while the members acknowledge.
+            let is_last_try = patience.has_passed();
             std::thread::sleep(pauses.pause().min(Duration::from_millis(left as u64)));
             let ask = strict.script(scripts::AWAIT_MEMBERS, log, member).arg(id).arg(generation);
             let ask = ask.number(*last as u64).with_effect(Effect::Reads);
             let Reply::Integer(now_left) = run(&ask)? else { return Err(ask.unexpected()) };
             left = now_left;
+            if is_last_try && left > 0 {
+                let message = "the server keeps losing the table of members";
+                return Err(Error::new(ErrorKind::Timeout, message));
+            }
         }
         Ok(())
     }

@@ -21,6 +21,8 @@ pub(super) struct Unheard {
     /// The same from before. That fetch will bring their intents, if they have any.
     earlier: HashMap<Change, usize>,
     intents: HashMap<Change, VecDeque<Deadline>>,
+    /// By when the writes have landed whose intents came before the first that was read.
+    unknown: Option<Deadline>,
 }
 
 impl Unheard {
@@ -50,9 +52,14 @@ impl Unheard {
         }
     }
 
+    pub(super) fn expect_unknown(&mut self, deadline: Deadline) {
+        self.unknown = self.unknown.max(Some(deadline));
+    }
+
     /// The targets of writes that can no longer land, and that nothing was heard of.
     pub(super) fn take_overdue(&mut self) -> Vec<Change> {
-        let mut overdue = Vec::new();
+        let unknown = self.unknown.take_if(|deadline| deadline.has_passed());
+        let mut overdue = Vec::from_iter(unknown.map(|_| Change::All));
         self.intents.retain(|change, deadlines| {
             let passed = deadlines.partition_point(|deadline| deadline.has_passed());
             overdue.extend(deadlines.drain(..passed).next().map(|_| *change));
@@ -82,6 +89,14 @@ mod tests {
         (0..2).for_each(|_| unheard.begin_fetch());
         unheard.expect(Change::All, now);
         unheard.expect(Change::Nothing, Deadline::after(Duration::MAX));
+        assert_eq!([unheard.take_overdue(), unheard.take_overdue()], [vec![Change::All], vec![]]);
+    }
+
+    #[test]
+    fn no_message_settles_the_writes_that_are_unknown() {
+        let mut unheard = Unheard::default();
+        unheard.expect_unknown(Deadline::after(Duration::ZERO));
+        unheard.hear(Change::All);
         assert_eq!([unheard.take_overdue(), unheard.take_overdue()], [vec![Change::All], vec![]]);
     }
 }
