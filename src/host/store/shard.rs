@@ -17,6 +17,7 @@ pub(crate) const PAGE_BYTES: usize = 4096;
 const MAGIC: u64 = u64::from_ne_bytes(*b"HCSHARD\x01");
 const HEADER_WORDS: usize = 16;
 const BUCKET_SLOTS: usize = 8;
+const MIN_LOG_WORDS: usize = HEADER_WORDS;
 const MIN_BUCKETS: usize = 8;
 
 /// The index is sized to be this many hundredths full when the log is. A name may lie in either of
@@ -109,6 +110,8 @@ pub(crate) struct Geometry {
 impl Geometry {
     /// For a log of at least `log_words`, whose records have `record_words` on average.
     pub(crate) fn new(log_words: usize, record_words: usize) -> Self {
+        // Or the index of an empty shard would take the whole page.
+        let log_words = log_words.max(MIN_LOG_WORDS);
         let buckets_for = |log_words: usize| {
             (log_words * 100 / (record_words.max(1) * INDEX_LOAD * BUCKET_SLOTS)).max(MIN_BUCKETS)
         };
@@ -179,7 +182,7 @@ impl Shard {
         let [magic, buckets, check] = [Field::Magic, Field::Buckets, Field::Check]
             .map(|it| header[it as usize].load(Relaxed));
         // The log must be longer than any record's head.
-        let most_buckets = words.len().saturating_sub(2 * HEADER_WORDS) / BUCKET_SLOTS;
+        let most_buckets = words.len().saturating_sub(HEADER_WORDS + MIN_LOG_WORDS) / BUCKET_SLOTS;
         let is_whole = magic == MAGIC
             && (1..=most_buckets as u64).contains(&buckets)
             && check == words.len() as u64 + buckets;
