@@ -13,7 +13,7 @@ use crate::host::folder::Folder;
 use crate::{Error, ErrorKind, Result};
 
 /// The lock's holder shows progress after each of these.
-pub(super) const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 
 /// What the record's file counts for, if it has one.
 pub(super) fn footprint(head: &Head) -> u64 {

@@ -12,7 +12,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::large::{self, CHUNK_BYTES};
+use super::large;
 use super::record::{Head, Name};
 use super::shard::{Field, Geometry, Shard, Slot};
 use super::shards::{MAX_NAMES, Shards, file_name, file_prefix, new_file_id};
@@ -21,6 +21,10 @@ use crate::{Error, ErrorKind, Result};
 
 /// The copying shows progress after this many records.
 const RECORDS_PER_STEP: usize = 64;
+
+/// A new file is written in pieces of this size. Linux caches it in units as large as these writes,
+/// and the first change to a page after each write-back costs time in proportion to its unit.
+const CHUNK_BYTES: usize = 16 << 10;
 
 impl Shards {
     /// Replaces the file `id`, which is `old` if it can be read, with one that has the records that
