@@ -14,6 +14,7 @@ use crate::host::store::shard::{Shard, Use};
 use crate::parts::change_log::{self, Change, ChangeLog, NameHash, RING_LEN};
 use crate::resp::codec::{self, Decoder};
 use crate::resp::envelope::{Envelope, NativeExpiry};
+use crate::resp::write_log::entry::{Id, Kind, read_entries};
 use crate::{ErrorKind, Message, Reply};
 
 /// What the decoder made of a check's input.
@@ -129,6 +130,24 @@ pub fn message(bytes: &[u8]) -> Verdict {
     let (action, key) = message.target().announcement(message.action());
     let announced = Message::new(message.source_id(), action, &key).unwrap();
     assert_eq!((announced.action(), announced.target()), (message.action(), message.target()));
+    Verdict::Accepted
+}
+
+/// A server's write log is read without a panic, and each of its entries round-trips.
+pub fn write_log(bytes: &[u8]) -> Verdict {
+    let entries = read_replies([bytes]).0.first().and_then(read_entries);
+    let Some(entries) = entries else { return Verdict::Rejected };
+    for (id, kind) in entries {
+        assert_eq!(Id::read(&Reply::Bulk(id.to_string().into())), Some(id));
+        match kind {
+            Kind::Intent(intent) => {
+                assert!(id.deadline(intent.time_to_land) < 1 << 53);
+                assert_eq!(Kind::decode(Kind::INTENT, &intent.encode()), kind);
+            }
+            Kind::Completion(done) => assert_eq!(Kind::decode("c", &done.encode()), kind),
+            Kind::Start | Kind::Unknown => {}
+        }
+    }
     Verdict::Accepted
 }
 
@@ -307,5 +326,6 @@ mod tests {
         replay("message_log", message_log);
         replay("resp", resp);
         replay("shard", shard);
+        replay("write_log", write_log);
     }
 }

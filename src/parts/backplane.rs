@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use crate::base::process::{Origin, lock};
 use crate::base::sys;
+use crate::parts::message::Announcement;
 use crate::{Action, Error, Message, Result};
 
 /// How many notifications a subscription queues before it reports a gap instead.
@@ -69,6 +70,13 @@ pub trait Backplane: Send + Sync {
     /// # Errors
     /// Fails if listening could not start.
     fn subscribe(&self) -> Result<Subscription>;
+
+    /// Lets this crate's backplanes send a cache's messages whole and at once. Nobody else can
+    /// name the argument's type.
+    #[doc(hidden)]
+    fn announce(&self, announcements: &[Announcement<'_>]) -> Result<()> {
+        announcements.iter().try_for_each(|it| self.publish(it.action, &it.key))
+    }
 }
 
 macro_rules! backplane_through {
@@ -80,6 +88,10 @@ macro_rules! backplane_through {
 
             fn subscribe(&self) -> Result<Subscription> {
                 (**self).subscribe()
+            }
+
+            fn announce(&self, announcements: &[Announcement<'_>]) -> Result<()> {
+                (**self).announce(announcements)
             }
         }
     )*};

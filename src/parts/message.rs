@@ -20,6 +20,27 @@ const TICKS_PER_SECOND: u64 = 10_000_000;
 const TAG_PREFIX: &str = "__fc:t:";
 const CLEAR_KEY: &str = "__fc:t:!";
 
+/// Ties a message to a write's entry in a server's write log. The format has no field to spare, so
+/// it travels as the part of the timestamp that is below a millisecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Receipt(u16);
+
+impl Receipt {
+    const COUNT: u64 = TICKS_PER_SECOND / 1000;
+
+    pub(crate) fn of(number: u64) -> Self {
+        Self((number % Self::COUNT) as u16)
+    }
+}
+
+/// A message that a cache is about to publish.
+#[derive(Debug)]
+pub struct Announcement<'a> {
+    pub(crate) action: Action,
+    pub(crate) key: Cow<'a, str>,
+    pub(crate) receipt: Option<Receipt>,
+}
+
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -160,6 +181,17 @@ impl Message {
         out
     }
 
+    /// The time only moves forward, since FusionCache ignores a message older than its entry.
+    pub(crate) fn with_receipt(self, Receipt(wanted): Receipt) -> Self {
+        let shift = (i64::from(wanted) - self.ticks).rem_euclid(Receipt::COUNT as i64);
+        Self { ticks: self.ticks.saturating_add(shift), ..self }
+    }
+
+    /// In a message that was given none, this is as good as random.
+    pub(crate) fn receipt(&self) -> Receipt {
+        Receipt::of(self.ticks.unsigned_abs())
+    }
+
     /// `None` if its key does not start with `prefix`.
     pub(crate) fn without_prefix(mut self, prefix: &str) -> Option<Self> {
         self.key.starts_with(prefix).then(|| {
@@ -225,5 +257,20 @@ impl SourceId {
     /// Only the first call in a process chooses the id.
     pub(crate) fn starting_with(&self, prefix: &str) -> std::sync::Arc<String> {
         self.0.get_or_init(|| format!("{prefix}{:016x}", random()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receipt_survives_the_wire_and_moves_the_time_by_under_a_millisecond() {
+        let plain = Message::new("source", Action::Set, "key").unwrap();
+        for receipt in [0, 1, 4321, 9999].map(Receipt) {
+            let sent = Message::decode(&plain.clone().with_receipt(receipt).encode()).unwrap();
+            assert_eq!(sent.receipt(), receipt);
+            assert!((0..10_000).contains(&(sent.ticks - plain.ticks)));
+        }
     }
 }

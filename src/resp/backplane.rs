@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::listener::{Channel, Start};
 use super::{Client, Command, Reply};
 use crate::base::process::Origin;
-use crate::parts::message::SourceId;
+use crate::parts::message::{Announcement, SourceId};
 use crate::{Action, Backplane, Error, Message, Result, Subscription};
 
 /// A [`Backplane`] on a server's pub/sub, in FusionCache's message format.
@@ -97,13 +97,24 @@ impl RespBackplane {
 
 impl Backplane for RespBackplane {
     fn publish(&self, action: Action, key: &str) -> Result<()> {
+        self.announce(&[Announcement { action, key: key.into(), receipt: None }])
+    }
+
+    fn announce(&self, announcements: &[Announcement<'_>]) -> Result<()> {
         let Channel { client, name, key_prefix, source, .. } = &*self.channel;
-        let message = Message::new(&source.get(), action, &[key_prefix, key].concat())?.encode();
-        let publish = Command::new("PUBLISH").arg(name).arg(&message);
-        match publish.accepted(client.as_executor().run(&publish)?)? {
-            Reply::Integer(_) => Ok(()),
-            _ => Err(publish.unexpected()),
-        }
+        let publish = |Announcement { action, key, receipt }: &Announcement<'_>| {
+            let message = Message::new(&source.get(), *action, &format!("{key_prefix}{key}"))?;
+            let message = receipt.iter().copied().fold(message, Message::with_receipt);
+            Ok(Command::new("PUBLISH").arg(name).push(message.encode()))
+        };
+        let commands: Vec<_> = announcements.iter().map(publish).collect::<Result<_>>()?;
+        let replies = client.as_executor().run_all(&commands)?;
+        commands.iter().zip(replies).try_for_each(|(publish, reply)| {
+            match publish.accepted(reply)? {
+                Reply::Integer(_) => Ok(()),
+                _ => Err(publish.unexpected()),
+            }
+        })
     }
 
     fn subscribe(&self) -> Result<Subscription> {

@@ -127,33 +127,47 @@ pub(super) const DELETE_IN_TIME: &str = script!(
     "return call('DEL', KEYS[1])",
 );
 
+/// How many entries a write log keeps.
+macro_rules! logged_writes {
+    () => {
+        "16384"
+    };
+}
+pub(super) const LOGGED_WRITES: &str = logged_writes!();
+
+/// How many entries a reader with no position gets.
+macro_rules! first_entries {
+    () => {
+        256
+    };
+}
+pub(super) const FIRST_ENTRIES: usize = first_entries!();
+
 /// Defines `append(kind, text)` for the write log in KEYS[1]. KEYS[2] never exists: a full server
 /// lets a script go on once it has made a write, and the log's size is bounded.
 macro_rules! append {
     () => {
-        "local function append(kind, text)
+        concat!(
+            "local function append(kind, text)
   call('DEL', KEYS[2])
-  return call('XADD', KEYS[1], 'MAXLEN', '16384', '*', kind, text)
+  return call('XADD', KEYS[1], 'MAXLEN', '",
+            logged_writes!(),
+            "', '*', kind, text)
 end"
+        )
     };
 }
-
-/// The `MAXLEN` in the scripts.
-pub(super) const LOGGED_WRITES: u64 = 16_384;
-
-/// How many entries a reader with no position gets. `fetch` has the same number.
-pub(super) const FIRST_ENTRIES: usize = 256;
 
 /// Defines `fetch(position)`, which gives the entries from that one on, newest first. A reader
 /// with no position, or no log, gets an entry of its own to start from, and those just before it.
 macro_rules! fetch {
     () => {
-        "local function fetch(position)
-  local entries = position == '' and {} or call('XREVRANGE', KEYS[1], '+', position, 'COUNT', '16384')
+        concat!("local function fetch(position)
+  local entries = position == '' and {} or call('XREVRANGE', KEYS[1], '+', position, 'COUNT', '", logged_writes!(), "')
   if #entries > 0 then return entries end
   append('r', '')
-  return call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', '256')
-end"
+  return call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', '", first_entries!(), "')
+end")
     };
 }
 
@@ -168,20 +182,25 @@ pub(super) const FETCH: &str = script!(append!(), fetch!(), "return fetch(ARGV[1
 ///
 /// If the table's header is missing or is another server's, leases may be out that it does not
 /// list. So `reset` gives it a new generation, and has writers wait until `quiet`.
+///
+/// `$is_same_server` may spare the costly `INFO`.
 macro_rules! strict {
-    () => {
+    ($is_same_server:literal) => {
         concat!(append!(), "
 call('DEL', KEYS[2])
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local run = string.match(call('INFO', 'server'), 'run_id:(%x+)')
 local header = call('HMGET', KEYS[3], 'lease', 'run', 'generation', 'quiet')
+local run = ", $is_same_server, " and header[2] or string.match(call('INFO', 'server'), 'run_id:(%x+)')
 local lease, generation, quiet = tonumber(header[1] or ARGV[1]), header[3], tonumber(header[4])
 local function reset()
   generation, quiet = ARGV[2], now + lease
   call('HSET', KEYS[3], 'lease', lease, 'run', run, 'generation', generation, 'quiet', string.format('%d', quiet))
 end
 if header[2] ~= run or not generation or not quiet then reset() end")
+    };
+    () => {
+        strict!("false")
     };
 }
 
@@ -222,14 +241,23 @@ pub(super) const RENEW: &str = script!(
     "return {lease, generation, entries}",
 );
 
-/// Further arguments: the writer, and the entry's text. Returns the entry's id, the generation,
+/// Has the arguments of `RENEW`, and moves the member's position on without renewing its lease.
+pub(super) const ACKNOWLEDGE: &str = script!(
+    "call('DEL', KEYS[2])",
+    "local row = call('HMGET', KEYS[3], 'generation', ARGV[3])",
+    "if row[1] ~= ARGV[5] or not row[2] or not call('XREVRANGE', KEYS[1], ARGV[4], ARGV[4])[1] then return 0 end",
+    "return call('HSET', KEYS[3], ARGV[3], string.match(row[2], '^%d+ ') .. ARGV[4])",
+);
+
+/// Further arguments: the writer, and each entry's text. Returns the last entry's id, the generation,
 /// the last end of a lease, and how long there may be to wait.
 ///
 /// An acknowledgement of an id that is only now given out shows that the log has been replaced.
 pub(super) const COMPLETE: &str = script!(
     strict!(),
     others!(),
-    "local id, last = append('c', ARGV[4]), 0",
+    "local id, last = nil, 0",
+    "for i = 4, #ARGV do id = append('c', ARGV[i]) end",
     "for _, member in ipairs(others(id)) do",
     "  if member[2] then reset() end",
     "  last = math.max(last, member[1])",
@@ -239,8 +267,10 @@ pub(super) const COMPLETE: &str = script!(
 
 /// Further arguments: the writer, and the first three results of `COMPLETE`. Returns how long there
 /// may still be to wait. In a later generation, every member that renews drops its memory.
+///
+/// A server that has the completion also has every lease that was granted before it.
 pub(super) const AWAIT_MEMBERS: &str = script!(
-    strict!(),
+    strict!("call('XREVRANGE', KEYS[1], ARGV[4], ARGV[4])[1]"),
     others!(),
     "local last = quiet",
     "for _, member in ipairs(generation == ARGV[5] and others(ARGV[4]) or {}) do",

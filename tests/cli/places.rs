@@ -146,3 +146,21 @@ fn a_cache_on_a_channel_of_its_own_is_told_and_watched_there() {
     watch.wait().unwrap();
     assert!(line.ends_with("remove-tag  red"), "{line}");
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn a_write_waits_for_members_that_the_server_has_forgotten_if_it_is_told_the_lease() {
+    use crate::support::proxy::{Link, Proxy};
+    let server = crate::support::server::Server::start();
+    let proxy = Proxy::before(&server);
+    let member = hostcache::Cache::builder("shop").server(&proxy.client());
+    let member = member.strict(crate::support::seconds(1)).build().unwrap();
+    member.set("key", 1).unwrap();
+    crate::support::eventually("a hit", || {
+        member.get("key").is_ok() && member.peek("key").is_some()
+    });
+    proxy.set_link(Link::Severed);
+    server.call(&["FLUSHALL"]);
+    Program::at(&["--server", &server.url(), "--strict", "1s"]).text(&["remove", "shop", "key"]);
+    assert_eq!(member.peek("key"), None);
+}

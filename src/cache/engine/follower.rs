@@ -77,10 +77,7 @@ impl<V: Value> Listener for Follower<V> {
             }
             (target, _) => self.l1.evict(target),
         }
-        self.log_reader
-            .upgrade()
-            .iter()
-            .for_each(|reader| reader.note_message(message.target().into()));
+        self.log_reader.upgrade().iter().for_each(|reader| reader.note_message(&message));
         // Only now, so that the load is outdated before the next one can begin.
         if let (Target::Key(key), Some(backend)) = (message.target(), &self.own_locks) {
             self.l1.observer.tolerate(backend.revoke(key));

@@ -25,6 +25,7 @@ use crate::cache::store::backlog::Pending;
 use crate::cache::store::markers::MAX_SWAPS;
 use crate::parts::backend::{Address, Backend, Put, Replaces};
 use crate::parts::change_log::Mark;
+use crate::parts::message::Announcement;
 use crate::{Action, Error, ErrorKind, Expiry, Options, Result, Target};
 
 pub(crate) enum Write<'a, V> {
@@ -231,9 +232,12 @@ impl<V: Value> Engine<V> {
                 Ok(())
             }
             Publisher::Backplane(Link { backplane, breaker, .. }) => {
-                let publish = || backplane.publish(action, &key);
+                let receipt =
+                    self.log_reader.as_ref().and_then(|it| it.log.take_receipt(target.into()));
+                let announcements = [Announcement { action, key, receipt }];
+                let publish = || backplane.announce(&announcements);
                 let spread = || match &self.log_reader {
-                    Some(reader) => reader.spread(target.into(), publish),
+                    Some(reader) => reader.spread([target.into()].into_iter(), publish),
                     None => publish(),
                 };
                 breaker.call(|| vec![NodeId::default()], spread).map_err(Error::uncertain)

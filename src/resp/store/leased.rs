@@ -64,7 +64,11 @@ impl Leased {
             (Some(log), Address::Epoch) => (log, Change::All),
             (None, _) | (_, Address::Removals) => return write(None),
         };
-        let attempt = || write(log.intend(change, if_full)?).inspect(|_| log.note_heard(change));
+        let attempt = || {
+            let logged = log.intend(&[(change, if_full)])?.pop().flatten();
+            write(logged.map(|it| it.fence))
+                .inspect(|_| logged.into_iter().for_each(|it| log.note_made(it)))
+        };
         match attempt() {
             // It was refused whole, as when this process was paused between the two steps.
             Err(error) if error.source().is_some_and(|cause| cause.is::<TooLate>()) => attempt(),

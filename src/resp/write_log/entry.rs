@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::Reply;
 use crate::base::clock::millis;
 use crate::parts::change_log::Change;
+use crate::parts::message::Receipt;
 
 /// The server's time in milliseconds, and a count within that millisecond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +16,11 @@ impl Id {
     pub(crate) fn read(reply: &Reply) -> Option<Self> {
         let (time, count) = text(reply)?.split_once('-')?;
         Some(Self(time.parse().ok()?, count.parse().ok()?))
+    }
+
+    /// Entries that are close in time get different receipts.
+    pub(crate) fn receipt(self) -> Receipt {
+        Receipt::of(self.0.wrapping_mul(7).wrapping_add(self.1.wrapping_mul(1009)))
     }
 
     pub(crate) fn deadline(self, time_to_land: Duration) -> u64 {

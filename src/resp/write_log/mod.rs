@@ -4,7 +4,7 @@
 //!
 //! 1. A writer logs its intent. The entry's id gives it the server's time.
 //! 2. It makes the change, which the server refuses past a deadline.
-//! 3. It publishes a message, as ever.
+//! 3. It publishes a message, with a receipt that is made from that id.
 //! 4. Each process reads the log once a second. An intent for which it has heard no message by the
 //!    deadline evicts its target then. If its last entry has left the log, it drops its memory.
 //!
@@ -17,25 +17,37 @@ mod reader;
 mod strict;
 mod unheard;
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use entry::{Id, Intent, Kind};
-use unheard::Unheard;
+use unheard::{Unheard, Write};
 
 use super::slot::named_beside;
-use super::{Client, Command, scripts};
+use super::{Client, Command, Reply, scripts};
 use crate::base::process::{PerProcess, lock, random};
 use crate::base::sys;
 use crate::parts::change_log::Change;
-use crate::{ErrorKind, Result};
+use crate::parts::message::Receipt;
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) use reader::{Follower, LogReader};
 pub(crate) use strict::{MAX_LEASE, MIN_LEASE, Strict};
 
+/// Past this many writes that await their message, the oldest goes without its receipt.
+const MAX_UNANNOUNCED: usize = 1024;
+
 /// The time on the server, in milliseconds, after which a write must not take effect.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fence(pub(super) u64);
+
+/// A write whose intent is in the log.
+#[derive(Clone, Copy)]
+pub(super) struct Logged {
+    write: Write,
+    pub(super) fence: Fence,
+}
 
 /// Whether a write goes on when the server has no memory left.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,13 +63,15 @@ pub(crate) struct WriteLog {
     scratch: String,
     members: String,
     unheard: PerProcess<Mutex<Unheard>>,
+    unannounced: PerProcess<Mutex<VecDeque<Write>>>,
 }
 
 impl WriteLog {
     pub(super) fn new(client: &Client, instance: &str, epoch: &str) -> Self {
         let [stream, scratch, members] =
             ["log", "scratch", "members"].map(|kind| named_beside(kind, instance, "", epoch));
-        Self { client: client.clone(), stream, scratch, members, unheard: PerProcess::new() }
+        let (unheard, unannounced) = Default::default();
+        Self { client: client.clone(), stream, scratch, members, unheard, unannounced }
     }
 
     pub(super) fn client(&self) -> &Client {
@@ -69,33 +83,62 @@ impl WriteLog {
         self.client.timeout().saturating_mul(3) / 4
     }
 
-    /// Step 1. `None` if a full server refused it all the same, and the write goes on unlogged.
-    pub(super) fn intend(&self, change: Change, if_full: IfFull) -> Result<Option<Fence>> {
+    /// Step 1, in one round trip. A write is `None` if a full server refused its intent all the
+    /// same, and it goes on unlogged.
+    pub(super) fn intend(&self, writes: &[(Change, IfFull)]) -> Result<Vec<Option<Logged>>> {
         thread_local!(static THREAD: u64 = random());
-        let writer =
+        let thread =
             THREAD.try_with(|thread| *thread).unwrap_or_default() ^ u64::from(std::process::id());
         let time_to_land = self.time_to_land();
-        let text = Intent { change, time_to_land, writer }.encode();
-        let append = match if_full {
-            IfFull::GoOn => Command::eval(scripts::APPEND, &[&self.stream, &self.scratch]),
-            IfFull::Fail => Command::new("XADD")
-                .key(&self.stream)
-                .arg("MAXLEN")
-                .number(scripts::LOGGED_WRITES)
-                .arg("*"),
+        let append = |(&(change, if_full), place): (&(Change, IfFull), u64)| {
+            let command = match if_full {
+                IfFull::GoOn => Command::eval(scripts::APPEND, &[&self.stream, &self.scratch]),
+                IfFull::Fail => Command::new("XADD")
+                    .key(&self.stream)
+                    .arg("MAXLEN")
+                    .arg(scripts::LOGGED_WRITES)
+                    .arg("*"),
+            };
+            // The writes of a batch are under way together, so each stands for a writer of its own.
+            let intent = Intent { change, time_to_land, writer: thread.wrapping_add(place) };
+            command.arg(Kind::INTENT).push(intent.encode().into_bytes())
         };
-        let append = append.arg(Kind::INTENT).arg(&text);
-        let reply = self.client.as_executor().run(&append).and_then(|reply| append.accepted(reply));
-        match reply.and_then(|reply| Id::read(&reply).ok_or_else(|| append.unexpected())) {
-            Ok(id) => Ok(Some(Fence(id.deadline(time_to_land)))),
-            Err(error) if if_full == IfFull::GoOn && error.kind() == ErrorKind::Server => Ok(None),
-            Err(error) => Err(error.not_applied()),
-        }
+        let appends: Vec<_> = writes.iter().zip(0..).map(append).collect();
+        let replies = self.client.as_executor().run_all(&appends).map_err(Error::not_applied)?;
+        let logged =
+            |((&(change, if_full), append), reply): ((&(Change, IfFull), &Command<'_>), Reply)| {
+                match append
+                    .accepted(reply)
+                    .and_then(|it| Id::read(&it).ok_or_else(|| append.unexpected()))
+                {
+                    Ok(id) => {
+                        let fence = Fence(id.deadline(time_to_land));
+                        Ok(Some(Logged { write: (id.receipt(), change), fence }))
+                    }
+                    Err(error) if if_full == IfFull::GoOn && error.kind() == ErrorKind::Server => {
+                        Ok(None)
+                    }
+                    Err(error) => Err(error.not_applied()),
+                }
+            };
+        writes.iter().zip(&appends).zip(replies).map(logged).collect()
     }
 
-    /// Notes that a write has been applied to memory, by its message or because it is our own.
-    pub(crate) fn note_heard(&self, change: Change) {
-        self.with_unheard(|unheard| unheard.hear(change));
+    /// Notes that step 2 is over. The caller's own memory follows the write without a message.
+    pub(super) fn note_made(&self, logged: Logged) {
+        self.with_unheard(|unheard| unheard.hear(logged.write));
+        let (_no_fork, unannounced) = (sys::hold_off_forks(), self.unannounced.get());
+        let mut unannounced = lock(&unannounced);
+        unannounced.truncate(MAX_UNANNOUNCED - 1);
+        unannounced.push_front(logged.write);
+    }
+
+    /// For step 3. It may be another thread's, since any write that is over will do.
+    pub(crate) fn take_receipt(&self, change: Change) -> Option<Receipt> {
+        let (_no_fork, unannounced) = (sys::hold_off_forks(), self.unannounced.get());
+        let mut unannounced = lock(&unannounced);
+        let place = unannounced.iter().position(|(_, made)| *made == change)?;
+        unannounced.remove(place).map(|(receipt, _)| receipt)
     }
 
     fn with_unheard<T>(&self, work: impl FnOnce(&mut Unheard) -> T) -> T {

@@ -5,9 +5,13 @@ use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::time::Duration;
 
 use super::reader::{POLL_INTERVAL, Reading};
+use crate::base::node::{NodeId, OnRecovery};
 use crate::base::process::{lock, spawn};
 use crate::base::wait::Deadline;
-use crate::{Client, Command, Result};
+use crate::{Client, Command, Error, ErrorKind, Reply, Result};
+
+/// A server that stays silent is asked again after this long, in case the client has lost track of it.
+const LONGEST_SKIP: Duration = Duration::from_secs(10);
 
 pub(super) struct Poller {
     client: Client,
@@ -20,6 +24,15 @@ struct State {
     readings: Vec<Weak<Reading>>,
     has_thread: bool,
     is_woken: bool,
+    silent: HashMap<NodeId, Silence>,
+}
+
+/// A server that is skipped, so that its time-outs do not hold up the logs on the others.
+struct Silence {
+    cause: Error,
+    until: Deadline,
+    /// The server is probed for as long as this lives.
+    _on_recovery: Arc<OnRecovery>,
 }
 
 impl Poller {
@@ -46,7 +59,7 @@ impl Poller {
         self.woken.notify_one();
     }
 
-    fn run(&self) {
+    fn run(self: &Arc<Self>) {
         loop {
             let mut state = lock(&self.state);
             state.readings.retain(|reading| reading.strong_count() > 0);
@@ -63,29 +76,52 @@ impl Poller {
     }
 
     /// Returns when the next is due.
-    fn poll(&self, readings: &[Arc<Reading>]) -> Deadline {
+    fn poll(self: &Arc<Self>, readings: &[Arc<Reading>]) -> Deadline {
         // Apart, so that one server's failure is not the failure of all.
         let mut by_node = HashMap::<_, Vec<_>>::new();
-        for reading in readings.iter().filter(|reading| reading.is_due()) {
+        for reading in readings {
             by_node.entry(self.client.node_of(&reading.log.stream)).or_default().push(reading);
         }
-        for readings in by_node.into_values() {
-            let fetches: Vec<_> =
-                readings.iter().filter_map(|reading| reading.begin_fetch()).collect();
-            let commands: Vec<_> = fetches.iter().map(|fetch| fetch.command()).collect();
-            let replies = self.client.as_executor().run_all(&commands);
-            let accepted = |(place, command): (usize, &Command<'_>)| {
-                replies
-                    .as_ref()
-                    .map_err(Clone::clone)
-                    .and_then(|it| command.accepted(it[place].clone()))
-            };
-            let replies: Vec<_> = commands.iter().enumerate().map(accepted).collect();
-            fetches.into_iter().zip(replies).for_each(|(fetch, reply)| drop(fetch.end(reply)));
-        }
+        let has_several = by_node.len() > 1;
+        lock(&self.state).silent.retain(|_, silence| has_several && !silence.until.has_passed());
+        by_node.iter().for_each(|(node, readings)| self.poll_node(*node, readings));
         readings
             .iter()
             .map(|reading| reading.next_due())
             .fold(Deadline::after(POLL_INTERVAL), Ord::min)
+    }
+
+    fn poll_node(self: &Arc<Self>, node: NodeId, readings: &[&Arc<Reading>]) {
+        let due = readings.iter().filter(|reading| reading.is_due());
+        let fetches: Vec<_> = due.filter_map(|reading| reading.begin_fetch()).collect();
+        let commands: Vec<_> = fetches.iter().map(|fetch| fetch.command()).collect();
+        let mut replies = self.send(node, &commands).map(Vec::into_iter);
+        let mut acknowledgements = Vec::new();
+        for (fetch, command) in fetches.into_iter().zip(&commands) {
+            let reply = replies.as_mut().map_err(|error| error.clone());
+            let reply = reply.and_then(|it| command.accepted(it.next().unwrap_or(Reply::Nil)));
+            acknowledgements.extend(fetch.end(reply).ok().flatten());
+        }
+        // If these are lost, the next renewals acknowledge as well.
+        self.send(node, &acknowledgements).ok();
+    }
+
+    fn send(self: &Arc<Self>, node: NodeId, commands: &[Command<'_>]) -> Result<Vec<Reply>> {
+        if let Some(silence) = lock(&self.state).silent.get(&node) {
+            return Err(silence.cause.clone());
+        }
+        self.client.as_executor().run_all(commands).inspect_err(|cause| {
+            let Some(server) = cause.node().filter(|_| cause.kind() == ErrorKind::Timeout) else {
+                return;
+            };
+            let poller = Arc::downgrade(self);
+            let on_recovery: Arc<OnRecovery> = Arc::new(move || {
+                poller.upgrade().iter().for_each(|it| drop(lock(&it.state).silent.remove(&node)));
+            });
+            let (watcher, until) = (Arc::downgrade(&on_recovery), Deadline::after(LONGEST_SKIP));
+            let silence = Silence { cause: cause.clone(), until, _on_recovery: on_recovery };
+            lock(&self.state).silent.insert(node, silence);
+            server.watch(watcher);
+        })
     }
 }

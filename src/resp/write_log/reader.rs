@@ -17,7 +17,7 @@ use crate::parts::change_log::Change;
 use crate::parts::trust::Moment;
 use crate::resp::command::Effect;
 use crate::resp::scripts;
-use crate::{Command, Error, ErrorKind, Reply, Result};
+use crate::{Command, Error, ErrorKind, Message, Reply, Result};
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -139,8 +139,8 @@ impl LogReader {
     }
 
     /// For a message that has been applied. A strict writer is now waiting for our acknowledgement.
-    pub(crate) fn note_message(&self, change: Change) {
-        self.log.note_heard(change);
+    pub(crate) fn note_message(&self, message: &Message) {
+        self.log.with_unheard(|unheard| unheard.hear((message.receipt(), message.target().into())));
         if self.strict.is_some() {
             self.hurry();
         }
@@ -227,7 +227,10 @@ impl Reading {
         let Some(fetch) = place.and_then(|place| self.fetch_from(place)) else { return Ok(()) };
         let command = fetch.command();
         let reply = self.log.client.as_executor().run(&command).and_then(|it| command.accepted(it));
-        fetch.end(reply)
+        let acknowledgement = fetch.end(reply)?;
+        // If this is lost, the next renewal acknowledges as well.
+        self.log.client.as_executor().run_all(acknowledgement.as_slice()).ok();
+        Ok(())
     }
 
     pub(super) fn begin_fetch(&self) -> Option<Fetch<'_>> {
@@ -307,14 +310,15 @@ impl<'a> Fetch<'a> {
         command.with_effect(Effect::Reads)
     }
 
-    pub(super) fn end(mut self, reply: Result<Reply>) -> Result<()> {
+    /// Applies the reply, and gives the acknowledgement that a strict writer is waiting for, if any.
+    pub(super) fn end(mut self, reply: Result<Reply>) -> Result<Option<Command<'a>>> {
         let (reading, _no_fork) = (self.reading, sys::hold_off_forks());
         let applied = reply.and_then(|reply| self.apply(&reply));
         for change in reading.log.with_unheard(|unheard| unheard.take_overdue()) {
             reading.follower.apply(change);
         }
         match (&applied, &reading.strict) {
-            (Ok(()), Some(strict)) => strict.trust.extend(self.asked, strict.lease),
+            (Ok(_), Some(strict)) => strict.trust.extend(self.asked, strict.lease),
             (Err(error), _)
                 if !error.is_outage() && !std::mem::replace(&mut self.place.has_warned, true) =>
             {
@@ -325,7 +329,7 @@ impl<'a> Fetch<'a> {
         applied
     }
 
-    fn apply(&mut self, reply: &Reply) -> Result<()> {
+    fn apply(&mut self, reply: &Reply) -> Result<Option<Command<'a>>> {
         let (reading, follower) = (self.reading, &self.reading.follower);
         let (generation, entries) = match (&reading.strict, reply.items()) {
             (None, _) => (&[][..], read_entries(reply)),
@@ -357,24 +361,25 @@ impl<'a> Fetch<'a> {
                 true
             }
         };
-        if reading.strict.is_some() {
-            reading.member.store(self.member, SeqCst);
-        }
-        if must_acknowledge && reading.strict.is_some() {
-            reading.bring_forward(Duration::ZERO);
-        } else if entries.len() > BUSY_ENTRIES {
+        if entries.len() > BUSY_ENTRIES {
             reading.bring_forward(BUSY_INTERVAL);
         }
-        Ok(())
+        let Some(strict) = &reading.strict else { return Ok(None) };
+        reading.member.store(self.member, SeqCst);
+        Ok(must_acknowledge.then(|| {
+            let command = strict.script(scripts::ACKNOWLEDGE, &reading.log, self.member);
+            let position = newest.to_string().into_bytes();
+            command.push(position).push(generation.to_vec()).with_effect(Effect::Reads)
+        }))
     }
 
     /// Says whether a writer may be waiting to hear that these have been applied.
     fn go_on(&self, entries: &[(Id, Kind)]) -> bool {
         let (Reading { log, follower, strict, .. }, mut is_awaited) = (self.reading, false);
         log.with_unheard(|unheard| {
-            for (_, kind) in entries {
+            for (id, kind) in entries {
                 if let Kind::Intent(intent) = kind {
-                    unheard.expect(intent.change, landing(intent.time_to_land));
+                    unheard.expect((id.receipt(), intent.change), landing(intent.time_to_land));
                 }
             }
         });
@@ -394,9 +399,10 @@ impl<'a> Fetch<'a> {
     /// Memory is empty, so all that matters of `entries` is the writes that may yet land.
     fn start_over(&self, entries: &[(Id, Kind)], newest: Id) {
         let intents = entries.iter().filter_map(|(id, kind)| match kind {
-            Kind::Intent(intent) => {
-                Some((intent.writer, (id.deadline(intent.time_to_land), intent.change)))
-            }
+            Kind::Intent(intent) => Some((
+                intent.writer,
+                (id.deadline(intent.time_to_land), (id.receipt(), intent.change)),
+            )),
             _ => None,
         });
         let latest_of_each_writer: HashMap<_, _> = intents.collect();
@@ -408,10 +414,10 @@ impl<'a> Fetch<'a> {
                     earlier_ones_land_by - newest.0,
                 )));
             }
-            for (deadline, change) in
+            for (deadline, write) in
                 latest_of_each_writer.into_values().filter(|it| it.0 > newest.0)
             {
-                unheard.expect(change, landing(Duration::from_millis(deadline - newest.0)));
+                unheard.expect(write, landing(Duration::from_millis(deadline - newest.0)));
             }
         });
     }

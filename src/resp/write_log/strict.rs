@@ -108,15 +108,15 @@ impl LogReader {
     /// publishes.
     pub(crate) fn spread(
         &self,
-        change: Change,
+        changes: impl Iterator<Item = Change>,
         publish: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Some(strict) = &self.strict else { return publish() };
         // This handle has applied the write itself, and is not waited for.
         let (log, member) = (&*self.log, self.reading().member());
         let run = |command: &Command<'_>| command.accepted(log.client.as_executor().run(command)?);
-        let text = Completion { change, member }.encode();
-        let complete = strict.script(scripts::COMPLETE, log, member).arg(&text);
+        let texts = changes.map(|change| Completion { change, member }.encode().into_bytes());
+        let complete = texts.fold(strict.script(scripts::COMPLETE, log, member), Command::push);
         let completed = run(&complete)?;
         let Some(
             [Reply::Bulk(id), Reply::Bulk(generation), Reply::Integer(last), Reply::Integer(left)],

@@ -1,36 +1,33 @@
 //! Pairs the intents in the log with the messages that were heard, to find the writes that had none.
-//!
-//! A message names no intent, so they are only counted, for each target. A message settles the
-//! oldest intent, which leaves the latest deadline for the one that is short.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet};
 
 use crate::base::wait::Deadline;
 use crate::parts::change_log::Change;
+use crate::parts::message::Receipt;
 
-/// Past this many targets, messages are forgotten, which costs only needless evictions.
-const MAX_TARGETS: usize = 1 << 16;
+/// Past this many, a message is forgotten and an intent is taken to name everything. Either costs
+/// only needless evictions.
+const MAX_WRITES: usize = 1 << 16;
 
-/// The latest deadlines are the ones to keep.
-const MAX_INTENTS_PER_TARGET: usize = 256;
+/// One write. A receipt is short, so it tells apart only the writes to one target.
+pub(super) type Write = (Receipt, Change);
 
 #[derive(Default)]
 pub(super) struct Unheard {
     /// The messages whose intents have not been read, from since the last fetch was sent.
-    recent: HashMap<Change, usize>,
-    /// The same from before. That fetch will bring their intents, if they have any.
-    earlier: HashMap<Change, usize>,
-    intents: HashMap<Change, VecDeque<Deadline>>,
-    /// By when the writes have landed whose intents came before the first that was read.
+    recent: HashSet<Write>,
+    /// The same from before. That fetch will bring their intents.
+    earlier: HashSet<Write>,
+    intents: HashMap<Write, Deadline>,
+    /// By when the writes have landed whose intents are not listed.
     unknown: Option<Deadline>,
 }
 
 impl Unheard {
-    pub(super) fn hear(&mut self, change: Change) {
-        if self.intents.get_mut(&change).and_then(VecDeque::pop_front).is_none()
-            && self.recent.len() < MAX_TARGETS
-        {
-            *self.recent.entry(change).or_default() += 1;
+    pub(super) fn hear(&mut self, write: Write) {
+        if self.intents.remove(&write).is_none() && self.recent.len() < MAX_WRITES {
+            self.recent.insert(write);
         }
     }
 
@@ -39,16 +36,14 @@ impl Unheard {
         self.earlier = std::mem::take(&mut self.recent);
     }
 
-    pub(super) fn expect(&mut self, change: Change, deadline: Deadline) {
-        let heard = [&mut self.earlier, &mut self.recent].into_iter();
-        if let Some(count) = heard.filter_map(|it| it.get_mut(&change)).find(|count| **count > 0) {
-            *count -= 1;
+    pub(super) fn expect(&mut self, write: Write, deadline: Deadline) {
+        if self.earlier.remove(&write) || self.recent.remove(&write) {
             return;
         }
-        let deadlines = self.intents.entry(change).or_default();
-        deadlines.insert(deadlines.partition_point(|earlier| *earlier <= deadline), deadline);
-        if deadlines.len() > MAX_INTENTS_PER_TARGET {
-            deadlines.pop_front();
+        if self.intents.len() < MAX_WRITES {
+            self.intents.insert(write, deadline);
+        } else {
+            self.expect_unknown(deadline);
         }
     }
 
@@ -59,13 +54,8 @@ impl Unheard {
     /// The targets of writes that can no longer land, and that nothing was heard of.
     pub(super) fn take_overdue(&mut self) -> Vec<Change> {
         let unknown = self.unknown.take_if(|deadline| deadline.has_passed());
-        let mut overdue = Vec::from_iter(unknown.map(|_| Change::All));
-        self.intents.retain(|change, deadlines| {
-            let passed = deadlines.partition_point(|deadline| deadline.has_passed());
-            overdue.extend(deadlines.drain(..passed).next().map(|_| *change));
-            !deadlines.is_empty()
-        });
-        overdue
+        let overdue = self.intents.extract_if(|_, deadline| deadline.has_passed());
+        unknown.map(|_| Change::All).into_iter().chain(overdue.map(|((_, it), _)| it)).collect()
     }
 }
 
@@ -75,20 +65,22 @@ mod tests {
 
     use super::*;
 
+    fn write(number: u64) -> Write {
+        (Receipt::of(number), Change::All)
+    }
+
     #[test]
     fn only_an_intent_with_no_message_of_its_own_is_overdue() {
         let (mut unheard, now) = (Unheard::default(), Deadline::after(Duration::ZERO));
-        unheard.hear(Change::All);
+        unheard.hear(write(1));
         unheard.begin_fetch();
-        (0..2).for_each(|_| unheard.expect(Change::All, now));
-        unheard.hear(Change::All);
+        (1..=2).for_each(|number| unheard.expect(write(number), now));
+        unheard.hear(write(2));
         assert_eq!(unheard.take_overdue(), []);
 
-        // A message that had no intent, as from 0.1, does not settle a later write's.
-        unheard.hear(Change::All);
-        (0..2).for_each(|_| unheard.begin_fetch());
-        unheard.expect(Change::All, now);
-        unheard.expect(Change::Nothing, Deadline::after(Duration::MAX));
+        unheard.hear(write(3));
+        unheard.expect(write(4), now);
+        unheard.expect(write(5), Deadline::after(Duration::MAX));
         assert_eq!([unheard.take_overdue(), unheard.take_overdue()], [vec![Change::All], vec![]]);
     }
 
@@ -96,7 +88,7 @@ mod tests {
     fn no_message_settles_the_writes_that_are_unknown() {
         let mut unheard = Unheard::default();
         unheard.expect_unknown(Deadline::after(Duration::ZERO));
-        unheard.hear(Change::All);
+        unheard.hear(write(1));
         assert_eq!([unheard.take_overdue(), unheard.take_overdue()], [vec![Change::All], vec![]]);
     }
 }

@@ -125,3 +125,36 @@ fn a_fork_starts_background_threads_of_its_own(setup: &Setup) {
         load_in_background("parent again");
     });
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn a_fork_of_a_strict_cache_takes_a_lease_of_its_own() {
+    let server = crate::support::server::Server::start();
+    let child = Child::spawn(&[&server.url()], |parent| {
+        let client = crate::support::server::patient_client(parent.argument(0));
+        let cache = hostcache::Cache::builder("strict").server(&client).strict(millis(400));
+        let cache = cache.build().unwrap();
+        let await_hit = |value: &str| {
+            assert_eq!(read(&cache, "key"), value);
+            crate::support::eventually("a hit", || {
+                read(&cache, "key") == value && cache.peek("key").is_some()
+            });
+        };
+        set(&cache, "key", "0");
+        await_hit("0");
+        let worker = fork(|link| {
+            for round in 1..20 {
+                link.meet();
+                await_hit(&round.to_string());
+                link.meet();
+            }
+        });
+        for round in 1..20 {
+            set(&cache, "key", &round.to_string());
+            worker.link.meet();
+            worker.link.meet();
+        }
+        worker.finish();
+    });
+    child.finish();
+}

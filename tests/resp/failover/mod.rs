@@ -7,6 +7,7 @@ mod migration;
 mod replicas;
 mod restart;
 mod sentinel;
+mod write_log;
 
 use crate::support::seconds;
 use hostcache::{Cache, Client, Options, RespStore};

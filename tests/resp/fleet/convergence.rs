@@ -103,3 +103,48 @@ fn a_copy_that_the_server_cannot_confirm_is_not_carried_past_a_clear() {
     deaf.fetch("key", |entry| Ok::<_, std::io::Error>(entry.not_modified().unwrap())).unwrap();
     assert_ne!(read(&writer, "key"), "old");
 }
+
+/// Release 0.1 sends such messages, and so does an `expire` of a missing key.
+#[test]
+#[ignore = "needs a server"]
+fn a_message_about_the_same_key_does_not_hide_a_killed_writer() {
+    use hostcache::{Action, Backplane, RespBackplane};
+    let server = Server::start();
+    let (reader, proxy) = (warm_reader(&server), Proxy::before(&server));
+    let (messages, other) =
+        (reader.subscribe().unwrap(), RespBackplane::new(&server.client(), CHANNEL).unwrap());
+    proxy.hold_next_with("new value");
+    let mut writer = Child::spawn(&[&proxy.url()], |parent| {
+        let client = Client::builder(parent.argument(0)).timeout(seconds(8)).build().unwrap();
+        _ = open(&client).set("key", "new value".to_owned());
+    });
+    proxy.await_held();
+    // The reader hears of the key, and takes a new copy, between the intent and the write.
+    other.publish(Action::Remove, "key").unwrap();
+    assert_eq!(next(&messages), "key");
+    await_memory_hit(&reader, "key");
+    administer(&server, &["ACL", "SETUSER", "default", "-publish"]);
+    proxy.release();
+    writer.wait();
+    eventually("the write is found", || read(&reader, "key") == "new value");
+}
+
+#[test]
+#[ignore = "needs a server"]
+fn a_removal_that_times_out_and_lands_is_found_after_its_process_has_gone() {
+    let server = Server::start();
+    let (reader, proxy) = (warm_reader(&server), Proxy::before(&server));
+    let writer = Child::spawn(&[&proxy.url()], |parent| {
+        let cache = open(&hasty_client(parent.argument(0)));
+        parent.say("ready");
+        parent.hear();
+        assert_eq!(cache.remove("key").unwrap_err().outcome(), hostcache::Outcome::Uncertain);
+        std::process::exit(0);
+    });
+    writer.expect("ready");
+    // The reply to the removal, which has deleted one key.
+    proxy.hold_next_with(":1\r\n");
+    administer(&server, &["ACL", "SETUSER", "default", "-publish"]);
+    writer.finish();
+    eventually("the removal is found", || read(&reader, "key") == "miss");
+}

@@ -121,3 +121,13 @@ fn the_caches_of_one_client_share_threads_and_connections() {
     let connections = text(&server.call(&["CLIENT", "LIST"])).lines().count();
     assert!(threads <= 8 && connections <= 8, "{threads} threads, {connections} connections");
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn the_log_line_of_an_outage_names_the_setting() {
+    let (mut server, _) = (Server::start(), crate::support::logged());
+    let cache = Cache::builder("logs its outage").server(&server.client()).build().unwrap();
+    begin_outage(&mut server, &cache);
+    let is_ours = |line: &String| line.contains("logs its outage") && line.contains("outage_ttl");
+    assert!(crate::support::logged().iter().any(is_ours));
+}

@@ -168,3 +168,16 @@ fn the_documented_commands_are_enough() {
     drop(reader);
     assert_eq!(members(&server), 0);
 }
+
+#[test]
+#[ignore = "needs a server"]
+fn a_member_that_has_lost_its_place_in_the_log_drops_its_memory() {
+    let server = Server::start();
+    let reader = strict(&server.client());
+    set(&reader, "key", "old");
+    await_memory_hit(&reader, "key");
+    // As if the write's entries had been trimmed away before the member came to read them.
+    let log = &keys(&server, "*:log:*")[0];
+    administer(&server, &["DEL", "products:ruvio:cache:v1:key", log]);
+    eventually("memory is dropped", || read(&reader, "key") == "miss");
+}
