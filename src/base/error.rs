@@ -13,9 +13,12 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failure of the cache or one of its parts.
 ///
-/// The message is complete: it names the operation, the path or server, and the cause, which
-/// `source` also gives for downcasting. It never holds a value or a password. It holds a key only
-/// as part of a lock file's name, in a cache that has no store or one of your own. Clones are cheap.
+/// The message is complete: it names the operation, the path or server, and the cause. So `source`
+/// gives only what the message does not say, and a report of the whole chain repeats nothing. Use
+/// [`downcast_ref`](Self::downcast_ref) to get at the cause itself.
+///
+/// The message never holds a value or a password. It holds a key only as part of a lock file's
+/// name, in a cache that has no store or one of your own. Clones are cheap.
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Arc<Details>);
@@ -25,14 +28,26 @@ struct Details {
     kind: ErrorKind,
     outcome: Outcome,
     message: String,
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    cause: Option<(Arc<dyn std::error::Error + Send + Sync>, Mention)>,
     node: Option<Arc<dyn Node>>,
 }
 
-// By hand, so that the source is the cause itself and can be downcast, not the `Arc` around it.
+/// How much of its cause a message gives.
+#[derive(Clone, Debug)]
+enum Mention {
+    Nothing,
+    Text,
+    /// The system's description of an error. This stands for the rest: its kind and its number.
+    Description(Arc<io::Error>),
+}
+
 impl std::error::Error for Details {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.source.as_deref().map(|source| source as _)
+        match self.cause.as_ref()? {
+            (cause, Mention::Nothing) => Some(&**cause),
+            (cause, Mention::Text) => cause.source(),
+            (_, Mention::Description(number)) => Some(&**number),
+        }
     }
 }
 
@@ -100,13 +115,7 @@ impl Error {
     /// [`Backplane`](crate::Backplane). Its outcome is [`Outcome::Uncertain`].
     pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let cause = cause.into();
-        Self(Arc::new(Details {
-            kind: ErrorKind::Other,
-            outcome: Outcome::Uncertain,
-            message: cause.to_string(),
-            source: Some(cause.into()),
-            node: None,
-        }))
+        Self::new(ErrorKind::Other, cause.to_string()).caused_by(cause).uncertain()
     }
 
     /// Changes the kind of an error of your own. A cache takes [`ErrorKind::Other`] for an outage of
@@ -127,13 +136,25 @@ impl Error {
         self.0.outcome
     }
 
+    /// The error that caused this one, if it has the type `E`.
+    ///
+    /// ```
+    /// use std::io;
+    ///
+    /// let error = hostcache::Error::other(io::Error::from(io::ErrorKind::TimedOut));
+    /// assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::TimedOut);
+    /// ```
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.cause.as_ref()?.0.downcast_ref()
+    }
+
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             kind,
             outcome: Outcome::NotApplied,
             message: message.into(),
-            source: None,
+            cause: None,
             node: None,
         }))
     }
@@ -172,7 +193,19 @@ impl Error {
     }
 
     pub(crate) fn caused_by(mut self, cause: impl Into<BoxError>) -> Self {
-        Arc::make_mut(&mut self.0).source = Some(cause.into().into());
+        let (details, cause) = (Arc::make_mut(&mut self.0), cause.into());
+        let from_system =
+            cause.downcast_ref::<io::Error>().and_then(|it| Some((it.kind(), it.raw_os_error()?)));
+        let mention = match from_system {
+            _ if !details.message.contains(&cause.to_string()) => Mention::Nothing,
+            Some((kind, number)) => {
+                let number = format!("os error {number}");
+                details.message = details.message.replace(&format!(" ({number})"), "");
+                Mention::Description(Arc::new(io::Error::new(kind, number)))
+            }
+            None => Mention::Text,
+        };
+        details.cause = Some((cause.into(), mention));
         self
     }
 
@@ -224,8 +257,9 @@ impl From<io::Error> for Error {
 
 /// Why a call that takes a loader gave no value. It will never have more variants.
 ///
-/// `?` keeps the message of a loader's error, but not its causes. Match on this, or use
-/// [`into_inner`](Self::into_inner), to keep them.
+/// Its message is that of the loader's error in the alternate form, `{:#}`, in which `anyhow` and
+/// `eyre` list the causes. To keep the error itself, match on this or use
+/// [`into_inner`](Self::into_inner).
 ///
 /// ```
 /// use hostcache::{Cache, LoadError};
@@ -246,8 +280,8 @@ pub enum LoadError<E> {
 impl<E: From<Error>> LoadError<E> {
     /// The loader's own error as it was, or the cache's converted to the same type.
     ///
-    /// `?` keeps only the message of a loader's error. Use `map_err(LoadError::into_inner)` to
-    /// keep its causes, or to downcast it.
+    /// `?` keeps only the text of a loader's error. Use `map_err(LoadError::into_inner)` if you
+    /// want to downcast it later.
     pub fn into_inner(self) -> E {
         match self {
             Self::Loader(error) => error,
@@ -259,7 +293,7 @@ impl<E: From<Error>> LoadError<E> {
 impl<E: fmt::Display> fmt::Display for LoadError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Loader(error) => error.fmt(f),
+            Self::Loader(error) => write!(f, "{error:#}"),
             Self::Cache(error) => error.fmt(f),
         }
     }

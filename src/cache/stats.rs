@@ -233,7 +233,7 @@ impl Observer {
         self.record(kind, None, Some(error));
 
         // An outage is logged when its breaker opens, not for every call that it turns away.
-        let is_refusal = std::error::Error::source(error).is_some_and(|it| it.is::<Refusal>());
+        let is_refusal = error.downcast_ref::<Refusal>().is_some();
         let level = if is_refusal { log::Level::Debug } else { log::Level::Warn };
         log::log!(level, "cache {:?}: {error}", self.cache);
     }

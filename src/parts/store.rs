@@ -73,7 +73,8 @@ pub trait Store: Send + Sync {
     /// This crate's stores call `create` once across all processes. For other stores it is a
     /// plain read and write, unless they override [`fill`](Self::fill).
     ///
-    /// On a `&dyn Store`, write `(&store).get_or_create(..)`.
+    /// It can be called on a `Box<dyn Store>` or an `Arc<dyn Store>`. Rust allows no generic method
+    /// on a bare `&dyn Store`, so there, call [`fill`](Self::fill) or `(&store).get_or_create(..)`.
     ///
     /// # Errors
     /// Returns the error of `create`, or fails as [`get`](Self::get) and [`set`](Self::set) do.

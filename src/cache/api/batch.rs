@@ -18,7 +18,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// The value of each key, in the same order, with one call of `loader` for all that are missing.
     ///
     /// The loader gets each missing key once, and returns the pairs that it finds. A key that it
-    /// leaves out is `None`, and is not cached. For each key, all holds that does for
+    /// leaves out is `None`, and is not cached. Each key gets the same guarantees as with
     /// [`get_or_load`](Self::get_or_load).
     ///
     /// ```
@@ -44,24 +44,55 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Found: IntoIterator<Item = (Key, V)>,
         Key: AsRef<str>,
     {
+        self.get_or_load_many_with(keys, |missing| {
+            loader(&missing.into_iter().map(|(key, _)| key).collect::<Vec<_>>())
+        })
+    }
+
+    /// Like [`get_or_load_many`](Self::get_or_load_many), with a loader that gets the [`Entry`] of
+    /// each missing key, and so can give each value its own lifetime and tags.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let cache = hostcache::Cache::builder("lengths").build()?;
+    /// cache.get_or_load_many_with(&["tea", "coffee"], |missing| {
+    ///     let mut found = Vec::new();
+    ///     for (key, entry) in missing {
+    ///         entry.fresh_for(Duration::from_secs(60)).tag(&key[..1]);
+    ///         found.push((key, key.len()));
+    ///     }
+    ///     Ok::<_, std::io::Error>(found)
+    /// })?;
+    /// cache.remove_by_tag("t")?;
+    /// assert_eq!(cache.get_many(&["tea", "coffee"])?, [None, Some(6)]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`get_or_load_many`](Self::get_or_load_many).
+    pub fn get_or_load_many_with<'k, Found, Key, E>(
+        &self,
+        keys: &'k [impl AsRef<str>],
+        loader: impl FnOnce(Vec<(&'k str, &mut Entry<V>)>) -> Result<Found, E>,
+    ) -> Result<Vec<Option<V>>, LoadError<E>>
+    where
+        Found: IntoIterator<Item = (Key, V)>,
+        Key: AsRef<str>,
+    {
         self.batch(keys, |missing| {
-            Request::new(&self.engine, missing, &self.options, Purpose::Answer).start()?.run(
-                |entries: &mut [Entry<V>]| {
-                    let asked: Vec<_> = entries
-                        .iter()
-                        .filter_map(|entry| {
-                            Some(missing[missing.binary_search(&entry.key()).ok()?])
-                        })
-                        .collect();
-                    let mut values = vec![None; asked.len()];
-                    for (key, value) in loader(&asked)? {
-                        if let Ok(place) = asked.binary_search(&key.as_ref()) {
-                            values[place] = Some(value);
-                        }
+            let load = |entries: &mut [Entry<V>]| {
+                let place_of = |entry: &Entry<V>| missing.partition_point(|key| *key < entry.key());
+                let asked: Vec<_> = entries.iter().map(|entry| missing[place_of(entry)]).collect();
+                let mut values = vec![None; asked.len()];
+                for (key, value) in loader(asked.iter().copied().zip(entries).collect())? {
+                    if let Ok(place) = asked.binary_search(&key.as_ref()) {
+                        values[place] = Some(value);
                     }
-                    Ok(values)
-                },
-            )
+                }
+                Ok(values)
+            };
+            Request::new(&self.engine, missing, &self.options, Purpose::Answer).start()?.run(load)
         })
     }
 

@@ -127,6 +127,21 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.get_or_load_with(key, |_| loader())
     }
 
+    /// Like [`get_or_load`](Self::get_or_load), for a loader that cannot fail.
+    ///
+    /// ```
+    /// let cache = hostcache::Cache::builder("sums").build()?;
+    /// assert_eq!(cache.get_or_compute("to 100", || (1..=100).sum::<u32>())?, 5050);
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Fails where the cache would fail in [`get_or_load`](Self::get_or_load).
+    #[inline]
+    pub fn get_or_compute(&self, key: &str, loader: impl FnOnce() -> V) -> Result<V> {
+        self.get_or_load(key, || Ok(loader())).map_err(LoadError::into_inner)
+    }
+
     /// Like [`get_or_load`](Self::get_or_load), with a loader that controls its [`Entry`].
     ///
     /// # Errors

@@ -106,7 +106,7 @@ impl Shards {
 
 pub(super) fn is_disk_full(error: &Error) -> bool {
     use std::io::ErrorKind::{QuotaExceeded, StorageFull};
-    let cause = std::error::Error::source(error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    let cause = error.downcast_ref::<std::io::Error>();
     cause.is_some_and(|cause| matches!(cause.kind(), StorageFull | QuotaExceeded))
 }
 

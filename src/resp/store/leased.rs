@@ -1,6 +1,5 @@
 //! A keyspace with leases, which works on every server.
 
-use std::error::Error as _;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,7 +70,7 @@ impl Leased {
         };
         match attempt() {
             // It was refused whole, as when this process was paused between the two steps.
-            Err(error) if error.source().is_some_and(|cause| cause.is::<TooLate>()) => attempt(),
+            Err(error) if error.downcast_ref::<TooLate>().is_some() => attempt(),
             written => written,
         }
     }

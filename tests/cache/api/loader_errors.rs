@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use hostcache::{Cache, ErrorKind, LoadError};
+use hostcache::{Access, Cache, Directory, ErrorKind, LoadError};
 
 /// Not `Clone`.
 #[derive(Debug, thiserror::Error)]
@@ -80,4 +80,28 @@ fn into_inner_keeps_the_causes_of_a_loaders_error() {
         error.downcast_ref::<std::io::Error>().unwrap().kind(),
         std::io::ErrorKind::NotFound
     );
+}
+
+#[test]
+fn the_message_of_a_loaders_error_has_its_causes() {
+    let error = anyhow::anyhow!("connection refused").context("cannot query the stock");
+    assert_eq!(message_as!(anyhow::Error, error), "cannot query the stock: connection refused");
+}
+
+#[test]
+fn a_report_of_the_whole_chain_gives_each_cause_once() {
+    let report = |error: hostcache::Error| format!("{:#}", anyhow::Error::from(error));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let error = Directory::open(file.path().join("below/it"), Access::Owner).unwrap_err();
+    let cause = error.downcast_ref::<std::io::Error>().unwrap();
+    let source = error.source().and_then(|it| it.downcast_ref::<std::io::Error>());
+    assert_eq!(source.map(std::io::Error::kind), Some(cause.kind()));
+    let cause = cause.to_string();
+    let (description, _) = cause.split_once(" (os error").unwrap();
+    assert!(error.to_string().contains(description), "{error}");
+    let whole = report(error);
+    assert_eq!([description, "os error"].map(|it| whole.matches(it).count()), [1, 1], "{whole}");
+
+    let own = anyhow::anyhow!("connection refused").context("cannot reach the store");
+    assert_eq!(report(hostcache::Error::other(own)), "cannot reach the store: connection refused");
 }
