@@ -5,5 +5,5 @@ mod support;
 
 mod migration;
 mod newer;
-mod record_2;
+mod records;
 mod released;

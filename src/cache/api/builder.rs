@@ -24,8 +24,8 @@ const MAX_NAME_BYTES: usize = 1024;
 ///
 /// With no directory, server or store, the cache lives in this process's memory alone.
 ///
-/// Processes that share a cache must agree on its value type. A stored value that does not decode
-/// is a miss, so put a version in the name when the type changes.
+/// Processes that share a cache must agree on its value type. When the type changes, raise
+/// [`value_version`](Self::value_version) and keep the name.
 ///
 /// ```
 /// use hostcache::{Access, Cache, Directory};
@@ -33,7 +33,7 @@ const MAX_NAME_BYTES: usize = 1024;
 ///
 /// # let temp = tempfile::tempdir()?;
 /// # let dir = Directory::open(temp.path(), Access::Owner)?;
-/// let cache = Cache::<String>::builder("pages-v2")
+/// let cache = Cache::<String>::builder("pages")
 ///     .directory(&dir)
 ///     .ttl(Duration::from_secs(60))
 ///     .stale_if_error(Duration::from_secs(3600))
@@ -45,6 +45,7 @@ const MAX_NAME_BYTES: usize = 1024;
 pub struct CacheBuilder<V> {
     pub(super) name: String,
     pub(super) codec: ValueCodec<V>,
+    pub(super) value_version: u32,
     pub(super) options: Options,
     pub(super) directory: Option<Directory>,
     /// Each choice that was made. More than one is a conflict.
@@ -110,6 +111,7 @@ impl<V> CacheBuilder<V> {
         Self {
             name: name.to_owned(),
             codec,
+            value_version: 0,
             options: Options::new(),
             directory: None,
             second_levels: Vec::new(),
@@ -197,6 +199,29 @@ impl<V> CacheBuilder<V> {
     /// ```
     pub fn strict(self, lease: Duration) -> Self {
         Self { strict_lease: Some(lease), ..self }
+    }
+
+    /// The version of the values' type. Raise it whenever their shape or meaning changes.
+    ///
+    /// A value that was stored under another version is a miss, and the next load replaces it. All
+    /// versions still share one entry for each key, so during a rolling deploy, a write by either
+    /// build invalidates the value for both. Default: 0.
+    ///
+    /// ```
+    /// use hostcache::Cache;
+    ///
+    /// # let temp = tempfile::tempdir()?;
+    /// # let dir = hostcache::Directory::open(temp.path(), hostcache::Access::Owner)?;
+    /// let euros = Cache::<u32>::builder("prices").directory(&dir).build()?;
+    /// let cents = Cache::<u32>::builder("prices").directory(&dir).value_version(2).build()?;
+    /// euros.set("tea", 3)?;
+    /// assert_eq!(cents.get_or_compute("tea", || 300)?, 300);
+    /// euros.remove("tea")?;
+    /// assert_eq!(cents.get("tea")?, None);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn value_version(self, version: u32) -> Self {
+        Self { value_version: version, ..self }
     }
 
     /// Keeps values in `store`. Caches of different names may share one.

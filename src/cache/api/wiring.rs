@@ -68,6 +68,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             l2,
             log_reader,
             codec: self.codec,
+            value_version: self.value_version,
             identity,
             workers: PerProcess::new(),
             max_threads: self.background_threads,

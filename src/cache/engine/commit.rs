@@ -155,7 +155,8 @@ impl<V: Value> Commit<V> {
     fn failure_record(&self, draft: &Draft<'_, V>, now: Timestamp) -> Option<Record> {
         let (epoch, key) = (self.markers.as_ref()?.epoch, draft.entry.key());
         if draft.value.is_none() {
-            let mut record = Record::new(None, draft.freshness.clone(), now);
+            let mut record =
+                Record::new(None, self.engine.value_version, draft.freshness.clone(), now);
             record.epoch = epoch;
             return Some(record);
         }

@@ -45,6 +45,8 @@ pub(crate) struct Engine<V> {
     pub(crate) l1: Arc<L1<V>>,
     pub(crate) l2: L2,
     pub(crate) codec: ValueCodec<V>,
+    /// A record with another version is a miss.
+    pub(crate) value_version: u32,
     pub(crate) publisher: Publisher,
     /// Only for a cache that was built on a server.
     pub(crate) log_reader: Option<Arc<LogReader>>,
@@ -132,6 +134,6 @@ impl<V: Value> Engine<V> {
         if let Err(error) = self.codec.check_readable(&bytes, form) {
             self.observer().swallow(EventKind::CodecError, &error);
         }
-        Ok(Record::new(Some((bytes, form)), freshness.clone(), now))
+        Ok(Record::new(Some((bytes, form)), self.value_version, freshness.clone(), now))
     }
 }

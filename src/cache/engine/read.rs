@@ -141,7 +141,7 @@ impl<V: Value> Engine<V> {
         let noted =
             log.and_then(|log| self.observer().tolerate(self.markers().snapshot(epoch, log)));
 
-        let check = |(key, found): (&&str, Found)| Stored::check(key, found, present, now);
+        let check = |(key, found): (&&str, Found)| self.check(key, found, present, now);
         let mut stored: Vec<_> = keys.iter().zip(found).map(check).collect();
         let records = stored.iter().filter_map(|it| it.valid.as_ref().ok()?.as_ref());
         let entries: Vec<_> = records.map(|record| &record.freshness).collect();
@@ -167,6 +167,14 @@ impl<V: Value> Engine<V> {
             }
         }
         Ok(noted)
+    }
+
+    fn check(&self, key: &str, found: Found, epoch: Option<u64>, now: Timestamp) -> Stored {
+        let is_usable =
+            |it: &Record| it.is_current(epoch, now) && it.value_version == self.value_version;
+        let check = |bytes| Ok(Some(Record::decode(key, bytes)?).filter(is_usable));
+        let replaces = Replaces::found(&found);
+        Stored { replaces, valid: found.and_then(|bytes| bytes.map_or(Ok(None), check)) }
     }
 
     /// Takes the store's word for a key, and gives memory a copy.
@@ -261,13 +269,4 @@ struct Stored {
     replaces: Replaces,
     /// A whole record that nothing has invalidated.
     valid: Result<Option<Record>>,
-}
-
-impl Stored {
-    fn check(key: &str, found: Found, epoch: Option<u64>, now: Timestamp) -> Self {
-        let replaces = Replaces::found(&found);
-        let check =
-            |bytes| Ok(Some(Record::decode(key, bytes)?).filter(|it| it.is_current(epoch, now)));
-        Self { replaces, valid: found.and_then(|bytes| bytes.map_or(Ok(None), check)) }
-    }
 }

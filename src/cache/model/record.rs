@@ -20,6 +20,9 @@ pub(crate) const MAX_ENCODED_BYTES: usize = MAX_VALUE_BYTES - (64 << 10);
 /// from a damaged one.
 const CHECKSUM: std::ops::Range<usize> = 4..12;
 
+/// Is added to the version of a record in which the version of its value follows the checksum.
+const HAS_VALUE_VERSION: u8 = 128;
+
 const HAS_VALUE: u8 = 1;
 const HAS_SLIDING: u8 = 2;
 const HAS_REFRESH: u8 = 4;
@@ -74,6 +77,8 @@ pub(crate) struct Record {
     pub(crate) epoch: u64,
     pub(crate) written_at: Timestamp,
     pub(crate) freshness: Freshness,
+    /// What the writer gave as the cache's `value_version`.
+    pub(crate) value_version: u32,
     /// `None` in a record that only says that a load failed.
     form: Option<Form>,
     /// The value ends this. What comes before it is replaced whenever the record is encoded, so
@@ -91,12 +96,13 @@ impl Record {
     /// A record of no epoch yet.
     pub(crate) fn new(
         value: Option<(Vec<u8>, Form)>,
+        value_version: u32,
         freshness: Freshness,
         now: Timestamp,
     ) -> Self {
         let (bytes, form) = value.unzip();
         let bytes = bytes.unwrap_or_default();
-        Self { epoch: 0, written_at: now, freshness, form, bytes, value_start: 0 }
+        Self { epoch: 0, written_at: now, freshness, value_version, form, bytes, value_start: 0 }
     }
 
     pub(crate) fn value(&self) -> Option<(&[u8], Form)> {
@@ -136,15 +142,12 @@ impl Record {
         if details.validator.is_some() {
             flags |= HAS_VALIDATOR;
         }
-        let version = self.form.unwrap_or(Form::Compact) as u8;
+        let value_version = (self.value_version != 0).then(|| self.value_version.to_le_bytes());
+        let version = self.form.unwrap_or(Form::Compact) as u8
+            | value_version.map_or(0, |_| HAS_VALUE_VERSION);
         let mut out = Vec::with_capacity(128);
-        out.extend(
-            MAGIC
-                .into_iter()
-                .chain([version])
-                .chain([0; 8])
-                .chain([flags, details.tags.len() as u8]),
-        );
+        out.extend(MAGIC.into_iter().chain([version]).chain([0; 8]));
+        out.extend(value_version.into_iter().flatten().chain([flags, details.tags.len() as u8]));
         out.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
         if let Some(validator) = &details.validator {
             put_counted(&mut out, validator.as_bytes());
@@ -165,17 +168,21 @@ impl Record {
         let damaged =
             || Error::new(ErrorKind::Damaged, "the stored record is damaged, or is not a cache's");
         let mut reader = Reader(&bytes);
-        let form = match (reader.array(), reader.u8(), reader.array()) {
+        let version = match (reader.array(), reader.u8(), reader.array()) {
             (Some(MAGIC), Some(version), Some(sum)) if sum == checksum(key, version, reader.0) => {
-                match version {
-                    1 => Form::Compact,
-                    2 => Form::Readable,
-                    newer => return Err(Error::newer_format("record", newer)),
-                }
+                version
             }
             _ => return Err(damaged()),
         };
-        Self::decode_body(bytes, CHECKSUM.end, form).ok_or_else(damaged)
+        let form = match version & !HAS_VALUE_VERSION {
+            1 => Form::Compact,
+            2 => Form::Readable,
+            _ => return Err(Error::newer_format("record", version)),
+        };
+        let value_version =
+            if version & HAS_VALUE_VERSION == 0 { 0 } else { reader.u32().ok_or_else(damaged)? };
+        let start = bytes.len() - reader.0.len();
+        Ok(Self { value_version, ..Self::decode_body(bytes, start, form).ok_or_else(damaged)? })
     }
 
     /// Reads the fields that begin at `start`.
@@ -212,6 +219,6 @@ impl Record {
         if form.is_none() {
             bytes.truncate(value_start);
         }
-        Some(Self { epoch, written_at, freshness, form, bytes, value_start })
+        Some(Self { epoch, written_at, freshness, value_version: 0, form, bytes, value_start })
     }
 }

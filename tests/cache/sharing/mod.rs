@@ -13,6 +13,7 @@ mod takeover;
 #[cfg(unix)]
 mod users;
 mod values;
+mod versions;
 mod worker;
 
 use hostcache::Cache;
