@@ -99,6 +99,14 @@ pub(crate) struct Put<'a> {
     pub(crate) replaces: Replaces,
 }
 
+/// A caller's write to one entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EntryWrite<'a> {
+    pub(crate) key: &'a str,
+    /// `None` deletes the entry.
+    pub(crate) record: Option<(&'a [u8], Expiry)>,
+}
+
 pub(crate) trait Backend: Send + Sync {
     /// Reads each record. The outer error means that the store as a whole failed.
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>>;
@@ -109,7 +117,16 @@ pub(crate) trait Backend: Send + Sync {
     /// Deletes a record, and revokes an entry's lease.
     fn delete(&self, address: Address<'_>) -> Result<()>;
 
-    /// Deletes several entries. A server is sent all of them at once.
+    /// Writes or deletes each of these distinct entries. A server is sent all of them at once.
+    /// After a failure, any of them may have been changed.
+    fn write_entries(&self, writes: &[EntryWrite<'_>]) -> Result<()> {
+        writes.iter().try_for_each(|EntryWrite { key, record }| match *record {
+            Some((value, expiry)) => self.write(Address::Entry(key), value, expiry),
+            None => self.delete(Address::Entry(key)),
+        })
+    }
+
+    /// Deletes entries whose removal every process has heard of already.
     fn delete_entries(&self, keys: &[&str]) -> Result<()> {
         keys.iter().try_for_each(|key| self.delete(Address::Entry(key)))
     }
@@ -117,10 +134,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Stores a record if the one that it names is still there. Leases are left alone.
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool>;
 
-    /// Like [`swap`](Self::swap), for a caller's write to an entry, which others must learn of.
-    fn rewrite(&self, key: &str, put: &Put<'_>) -> Result<bool> {
-        self.swap(Address::Entry(key), put)
-    }
+    /// Makes a caller's write and revokes the entry's lease, in one step, if the entry holds what
+    /// `replaces` names. Otherwise it changes nothing, and a load of the key goes on.
+    fn rewrite(&self, write: &EntryWrite<'_>, replaces: &Replaces) -> Result<bool>;
 
     /// The server that has the record, as far as is known now.
     fn node_of(&self, _: Address<'_>) -> NodeId {

@@ -40,9 +40,6 @@ pub(super) const SLIDE: &str = script!(
     "return call('PEXPIREAT', KEYS[1], ARGV[2])",
 );
 
-/// Keys: record. Arguments: those of `put`.
-pub(super) const SWAP: &str = script!(put!(), "return may_put(false) and put() or 0");
-
 /// Keys: lease, stream. Arguments: token, lifetime.
 ///
 /// Returns 1, or the holder's token, its time left and the stream's newest id. The id is taken in
@@ -110,13 +107,16 @@ end"
 /// What a script with a deadline returns if that has passed.
 pub(super) const TOO_LATE: i64 = -1;
 
-/// Keys: record. Arguments: those of `put`, then the deadline.
-pub(super) const PUT_IN_TIME: &str = script!(
+/// Keys: record, and perhaps its lease. Arguments: those of `put`, where an empty value deletes the
+/// record, and perhaps a deadline. The lease goes only if the record is changed.
+pub(super) const REWRITE: &str = script!(
     put!(),
     in_time!(),
     "if not may_put(false) then return 0 end",
-    "if not in_time(ARGV[6]) then return -1 end",
-    "return put()",
+    "if ARGV[6] and not in_time(ARGV[6]) then return -1 end",
+    "if ARGV[1] == '' then call('DEL', KEYS[1]) else put() end",
+    "if KEYS[2] then call('DEL', KEYS[2]) end",
+    "return 1",
 );
 
 /// Keys: record, and perhaps its lease. Arguments: the deadline.

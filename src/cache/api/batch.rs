@@ -1,10 +1,21 @@
-//! Reads and loads of many keys at once.
+//! Reads, loads and writes of many keys at once.
+
+use std::collections::HashMap;
 
 use crate::base::limits::check_key;
 use crate::cache::engine::load::{Purpose, Request};
 use crate::{Answer, Cache, Entry, Error, LoadError, Result};
 
-const MAX_KEYS: usize = 65_536;
+pub(super) const MAX_KEYS: usize = 65_536;
+
+pub(super) fn check_count(count: usize) -> Result<()> {
+    if count > MAX_KEYS {
+        return Err(Error::invalid(format!(
+            "the batch has too many keys; the limit is {MAX_KEYS}"
+        )));
+    }
+    Ok(())
+}
 
 impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// The fresh value of each key, in the same order. A server is asked for all of them at once.
@@ -96,6 +107,48 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         })
     }
 
+    /// Stores each value as [`set`](Self::set) does. A server is sent up to 128 at once.
+    ///
+    /// The batch is not atomic, so a reader may see some of the new values before the others. If a
+    /// key is given twice, its last value is the one that is stored.
+    ///
+    /// ```
+    /// let cache = hostcache::Cache::builder("prices").build()?;
+    /// cache.set_many([("tea", 3), ("coffee", 4), ("milk", 1)])?;
+    /// cache.remove_many(&["tea", "milk"])?;
+    /// assert_eq!(cache.get_many(&["tea", "coffee"])?, [None, Some(4)]);
+    /// # Ok::<(), hostcache::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If a key is past the limit, or there are more than 65,536, nothing is written. After any
+    /// other error of [`set`](Self::set), each key has its new value or is removed.
+    pub fn set_many(&self, entries: impl IntoIterator<Item = (impl AsRef<str>, V)>) -> Result<()> {
+        let (keys, values): (Vec<_>, Vec<_>) = entries.into_iter().take(MAX_KEYS + 1).unzip();
+        self.write_many(&keys, values.into_iter().map(Some))
+    }
+
+    /// Removes each key as [`remove`](Self::remove) does. See [`set_many`](Self::set_many).
+    ///
+    /// # Errors
+    /// As for [`set_many`](Self::set_many).
+    pub fn remove_many(&self, keys: &[impl AsRef<str>]) -> Result<()> {
+        self.write_many(keys, std::iter::repeat(None))
+    }
+
+    fn write_many(
+        &self,
+        keys: &[impl AsRef<str>],
+        values: impl Iterator<Item = Option<V>>,
+    ) -> Result<()> {
+        check_count(keys.len())?;
+        let keys = keys.iter().map(AsRef::as_ref);
+        keys.clone().try_for_each(check_key)?;
+        let last_places: HashMap<_, _> = keys.clone().zip(0_usize..).collect();
+        let entries = keys.zip(values).zip(0..).filter(|((key, _), at)| last_places[key] == *at);
+        self.engine.write_keys(entries.map(|(entry, _)| entry), &self.options)
+    }
+
     /// Takes what memory has, and gives `fetch` the other keys, sorted and each once. With the same
     /// order everywhere, overlapping batches meet at their first common key.
     fn batch<'k, E: From<Error>>(
@@ -103,13 +156,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         keys: &'k [impl AsRef<str>],
         fetch: impl FnOnce(&[&'k str]) -> Result<Vec<Option<Answer<V>>>, E>,
     ) -> Result<Vec<Option<V>>, E> {
-        if keys.len() > MAX_KEYS {
-            return Err(Error::invalid(format!(
-                "the batch has {} keys; the limit is {MAX_KEYS}",
-                keys.len()
-            ))
-            .into());
-        }
+        check_count(keys.len())?;
         let keys = keys.iter().map(AsRef::as_ref);
         keys.clone().try_for_each(check_key)?;
         let mut values: Vec<_> = keys.clone().map(|key| self.peek(key)).collect();

@@ -194,7 +194,8 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// codec, the weigher or a store of your own panics. While the store is down, this process
     /// stops serving the old value at once, and removes it for the others as soon as it can.
     pub fn set(&self, key: &str, value: V) -> Result<()> {
-        self.engine.set(key, value, &self.options)
+        check_key(key)?;
+        self.engine.write_keys([(key, Some(value))], &self.options)
     }
 
     /// Removes `key`, also as a fallback, and defeats any load of it that is under way.
@@ -202,7 +203,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the key is past the limit, or the store or backplane fails.
     pub fn remove(&self, key: &str) -> Result<()> {
-        self.engine.write(Write::Remove(Target::Key(key)))
+        self.engine.write(vec![Write::Remove(Target::Key(key))])
     }
 
     /// Like [`remove`](Self::remove), but keeps the value as a fallback.
@@ -213,7 +214,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// As for [`remove`](Self::remove).
     pub fn expire(&self, key: &str) -> Result<()> {
-        self.engine.write(Write::Expire(key))
+        self.engine.write(vec![Write::Expire(key)])
     }
 
     /// Removes every entry that has `tag`, including those being loaded. It visits none of them.
@@ -221,7 +222,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the tag is over 256 bytes, or the store or backplane fails.
     pub fn remove_by_tag(&self, tag: &str) -> Result<()> {
-        self.engine.write(Write::Remove(Target::Tag(tag)))
+        self.engine.write(vec![Write::Remove(Target::Tag(tag))])
     }
 
     /// Removes every entry, including those being loaded.
@@ -232,7 +233,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Errors
     /// Fails if the store or backplane fails.
     pub fn clear(&self) -> Result<()> {
-        self.engine.write(Write::Remove(Target::All))
+        self.engine.write(vec![Write::Remove(Target::All)])
     }
 
     /// Listens to the writes of other processes, and of handles that were built separately. Loads

@@ -1,4 +1,4 @@
-//! A write, from the call to the message that tells other processes.
+//! A write, from the call to the message that tells other processes. One key is a batch of one.
 //!
 //! 1. Check the input, and encode the value. This runs the user's code before anything changes.
 //! 2. Log the write, which outdates the copies of every other process on the directory.
@@ -23,11 +23,16 @@ use crate::cache::model::record::{Record, check_limits, check_tag};
 use crate::cache::stats::EventKind;
 use crate::cache::store::backlog::Pending;
 use crate::cache::store::markers::MAX_SWAPS;
-use crate::parts::backend::{Address, Backend, Put, Replaces};
+use crate::parts::backend::{Address, Backend, EntryWrite, Replaces};
 use crate::parts::change_log::Mark;
 use crate::parts::message::Announcement;
 use crate::{Action, Error, ErrorKind, Expiry, Options, Result, Target};
 
+/// A larger batch is made in parts, so that each takes far less than a server's time-out.
+const KEYS_PER_PART: usize = 128;
+const BYTES_PER_PART: usize = 1 << 20;
+
+/// Only sets and removals of distinct keys may be in a batch together.
 pub(crate) enum Write<'a, V> {
     Set(&'a str, NewValue<V>),
     Expire(&'a str),
@@ -37,52 +42,138 @@ pub(crate) enum Write<'a, V> {
 /// A value that has been through step 1.
 pub(crate) struct NewValue<V> {
     value: V,
-    freshness: Freshness,
+    pub(super) freshness: Freshness,
     weight: u32,
     /// `None` in a cache with no store.
-    record: Option<Record>,
+    pub(super) record: Option<Record>,
 }
 
+impl<V> NewValue<V> {
+    pub(super) fn for_memory(self) -> (CachedValue<V>, u32) {
+        (CachedValue { value: Some(self.value), freshness: self.freshness }, self.weight)
+    }
+}
+
+/// What a write names, and what it does to that.
+pub(super) type Subject<'a> = (Target<'a>, Action);
+
 impl<'a, V> Write<'a, V> {
-    fn subject(&self) -> (Target<'a>, Action) {
+    pub(super) fn subject(&self) -> Subject<'a> {
         match *self {
             Self::Set(key, _) => (Target::Key(key), Action::Set),
             Self::Expire(key) => (Target::Key(key), Action::Expire),
             Self::Remove(target) => (target, Action::Remove),
         }
     }
+
+    fn encoded_bytes(&self) -> usize {
+        let Self::Set(_, NewValue { record: Some(record), .. }) = self else { return 0 };
+        record.bytes().len()
+    }
+}
+
+fn removal<V>(key: &str) -> Write<'_, V> {
+    Write::Remove(Target::Key(key))
 }
 
 impl<V: Value> Engine<V> {
-    /// Step 1 for `set`. A value that is refused has outdated the old one all the same, so the key
-    /// is then removed instead.
-    pub(crate) fn set(&self, key: &str, value: V, options: &Options) -> Result<()> {
-        check_key(key)?;
-        let removal = || Write::Remove(Target::Key(key));
-        let remove_instead = || drop(self.apply_and_publish(removal()));
-        let now = self.now();
-        let freshness = Freshness::begin(options, Timestamp::NEVER, now);
-        let prepare = || {
-            check_limits(freshness.details())?;
-            if !freshness.is_fresh(now) {
-                return Ok(removal());
+    /// Sets each of these distinct keys, or with no value, removes it. It goes through all of them
+    /// even after a failure, because each old value is outdated, and returns the first error.
+    pub(crate) fn write_keys<'k>(
+        &self,
+        entries: impl IntoIterator<Item = (&'k str, Option<V>)>,
+        options: &Options,
+    ) -> Result<()> {
+        let (mut entries, mut outcome) = (entries.into_iter(), Ok(()));
+        loop {
+            let (mut part, mut bytes) = (Vec::new(), 0);
+            while part.len() < KEYS_PER_PART
+                && bytes < BYTES_PER_PART
+                && let Some((key, value)) = entries.next()
+            {
+                let prepare = || self.prepare_set(key, value, options);
+                let remove_the_rest = || {
+                    self.remove_instead(part.iter().map(|write: &Write<'_, V>| write.subject()));
+                    let rest = [key].into_iter().chain(entries.by_ref().map(|(key, _)| key));
+                    self.remove_instead(rest.map(|key| (Target::Key(key), Action::Set)));
+                };
+                match on_panic(prepare, remove_the_rest) {
+                    Ok(write) => {
+                        bytes += write.encoded_bytes();
+                        part.push(write);
+                    }
+                    Err(error) => {
+                        self.remove_instead([(Target::Key(key), Action::Set)]);
+                        outcome = outcome.and(Err(error));
+                    }
+                }
             }
-            let has_store = self.l1.levels == Levels::MemoryAndStore;
-            let record = has_store.then(|| self.encode(&value, &freshness, now)).transpose()?;
-            let weight = self.l1.weigh(key, &value);
-            Ok::<_, Error>(Write::Set(key, NewValue { value, freshness, weight, record }))
-        };
-        let write = on_panic(prepare, remove_instead).inspect_err(|_| remove_instead())?;
-        self.write(write).inspect_err(|error| {
-            if error.kind() == ErrorKind::InvalidInput {
-                remove_instead();
+            if part.is_empty() {
+                return outcome;
             }
-        })
+            outcome = outcome.and(self.write(part));
+        }
     }
 
-    /// Makes a caller's write, counts it, and names the cache in its error.
-    pub(crate) fn write(&self, write: Write<'_, V>) -> Result<()> {
-        let (target, action) = write.subject();
+    /// A value that is refused has outdated the old one all the same.
+    fn remove_instead<'k>(&self, refused: impl IntoIterator<Item = Subject<'k>>) {
+        for (target, _) in refused {
+            self.apply_and_publish(vec![Write::Remove(target)]).ok();
+        }
+    }
+
+    /// Step 1 for a value that begins its life now.
+    pub(super) fn prepare_set<'k>(
+        &self,
+        key: &'k str,
+        value: Option<V>,
+        options: &Options,
+    ) -> Result<Write<'k, V>> {
+        let Some(value) = value else { return Ok(removal(key)) };
+        let now = self.now();
+        let freshness = Freshness::begin(options, Timestamp::NEVER, now);
+        check_limits(freshness.details())?;
+        if !freshness.is_fresh(now) {
+            return Ok(removal(key));
+        }
+        Ok(Write::Set(key, self.prepare(key, value, freshness, now)?))
+    }
+
+    /// Step 1.
+    pub(super) fn prepare(
+        &self,
+        key: &str,
+        value: V,
+        freshness: Freshness,
+        now: Timestamp,
+    ) -> Result<NewValue<V>> {
+        let has_store = self.l1.levels == Levels::MemoryAndStore;
+        let record = has_store.then(|| self.encode(&value, &freshness, now)).transpose()?;
+        Ok(NewValue { weight: self.l1.weigh(key, &value), value, freshness, record })
+    }
+
+    /// Makes a caller's writes, counts them, and names the cache in their error.
+    pub(crate) fn write(&self, writes: Vec<Write<'_, V>>) -> Result<()> {
+        let subjects: Vec<_> = writes.iter().map(Write::subject).collect();
+        let result = self.apply_and_publish(writes);
+        match &result {
+            Ok(()) => subjects.iter().for_each(|subject| self.count_write(*subject)),
+            Err(error) if error.kind() != ErrorKind::InvalidInput => {
+                for (target, _) in subjects {
+                    self.observer().record(
+                        EventKind::InvalidationQueued,
+                        target.name(),
+                        Some(error),
+                    );
+                }
+            }
+            Err(_) if matches!(subjects[..], [(_, Action::Remove | Action::Expire)]) => {}
+            Err(_) => self.remove_instead(subjects),
+        }
+        result.map_err(|error| self.name_cache(error))
+    }
+
+    pub(super) fn count_write(&self, (target, action): Subject<'_>) {
         let kind = match (target, action) {
             (Target::All, _) => EventKind::Clear,
             (Target::Tag(_), _) => EventKind::RemoveByTag,
@@ -90,103 +181,98 @@ impl<V: Value> Engine<V> {
             (_, Action::Expire) => EventKind::Expire,
             (_, Action::Remove) => EventKind::Remove,
         };
-        let result = self.apply_and_publish(write);
-        match &result {
-            Ok(()) => self.observer().record(kind, target.name(), None),
-            Err(error) if error.kind() == ErrorKind::InvalidInput => {}
-            Err(error) => {
-                self.observer().record(EventKind::InvalidationQueued, target.name(), Some(error))
-            }
-        }
-        result.map_err(|error| error.at(format_args!("cache {:?}", self.observer().cache)))
+        self.observer().record(kind, target.name(), None);
+    }
+
+    pub(super) fn name_cache(&self, error: Error) -> Error {
+        error.at(format_args!("cache {:?}", self.observer().cache))
     }
 
     /// Steps 2 to 6.
-    pub(crate) fn apply_and_publish(&self, write: Write<'_, V>) -> Result<()> {
-        let (target, action) = write.subject();
+    pub(crate) fn apply_and_publish(&self, writes: Vec<Write<'_, V>>) -> Result<()> {
+        let subjects: Vec<_> = writes.iter().map(Write::subject).collect();
         let (backlog, began) = (&self.l2.backlog, self.l2.backlog.now());
+        let queue = |pending| subjects.iter().for_each(|(target, _)| self.queue(*target, pending));
         // An expired value is still there, so `expire` does not make good a failed removal.
-        let settles_backlog = action != Action::Expire;
+        let settled = || subjects.iter().filter(|(_, action)| *action != Action::Expire);
         let steps = || {
-            self.apply(write).inspect_err(|error| {
+            self.apply(writes).inspect_err(|error| {
                 // The backplane is told only once the removal has been made.
                 if error.kind() != ErrorKind::InvalidInput {
-                    self.queue(target, Pending::Both);
+                    queue(Pending::Both);
                 }
             })?;
-            if settles_backlog {
-                backlog.note_stored(target, began);
-            }
-            self.publish(target, action)
-                .inspect_err(|_| self.queue(target, Pending::Publication))?;
-            if settles_backlog {
-                backlog.settle(target, Pending::Both, began);
-            }
+            settled().for_each(|(target, _)| backlog.note_stored(*target, began));
+            self.publish(&subjects).inspect_err(|_| queue(Pending::Publication))?;
+            settled().for_each(|(target, _)| backlog.settle(*target, Pending::Both, began));
             Ok(())
         };
         // The user's store, locker or backplane may panic, at a step that we cannot know.
         on_panic(steps, || {
-            self.l1.log_write(target, |_| (), || Ok(())).1.ok();
-            self.queue(target, Pending::Both);
+            self.l1.log_only(&subjects.iter().map(|(target, _)| *target).collect::<Vec<_>>()).ok();
+            queue(Pending::Both);
         })
     }
 
     /// Steps 2 to 4.
-    pub(crate) fn apply(&self, write: Write<'_, V>) -> Result<()> {
-        let (target, _) = write.subject();
-        match target {
-            Target::Key(key) => check_key(key)?,
-            Target::Tag(tag) => check_tag(tag)?,
-            Target::All => {}
-        }
+    pub(crate) fn apply(&self, mut writes: Vec<Write<'_, V>>) -> Result<()> {
+        let (targets, actions): (Vec<_>, Vec<_>) = writes.iter().map(Write::subject).unzip();
+        targets.iter().try_for_each(|target| match target {
+            Target::Key(key) => check_key(key),
+            Target::Tag(tag) => check_tag(tag),
+            Target::All => Ok(()),
+        })?;
         self.upkeep();
-        let l1 = &self.l1;
-        match write {
-            Write::Set(key, mut new) => {
-                let snapshot = |own: Option<&Mark<'_>>| l1.snapshot(key, own);
-                let (snapshot, stored) =
-                    l1.log_write(target, snapshot, || self.store_value(key, &mut new));
-                let cached = CachedValue { value: Some(new.value), freshness: new.freshness };
-                l1.keep_written(key, &snapshot, stored.is_ok().then_some((cached, new.weight)));
-                l1.note_churn(self.l2.backend.churn());
-                stored
-            }
-            Write::Expire(key) => {
-                let ((), stored) = l1.log_write(target, |_| (), || self.expire_record(key));
-                match l1.levels {
-                    Levels::MemoryOnly => l1.expire(key),
-                    Levels::MemoryAndStore => l1.evict(target),
+        let snapshot = |place: usize, own: Option<&Mark<'_>>| {
+            let key = targets[place].name().filter(|_| actions[place] == Action::Set);
+            key.map(|key| self.l1.snapshot(key, own))
+        };
+        let (snapshots, stored) =
+            self.l1.log_write(&targets, snapshot, || self.change_store(&mut writes));
+        for (write, snapshot) in writes.into_iter().zip(snapshots) {
+            match (write, snapshot, self.l1.levels) {
+                (Write::Set(key, new), Some(snapshot), _) => {
+                    self.l1.keep_written(key, &snapshot, stored.is_ok().then(|| new.for_memory()));
                 }
-                stored
-            }
-            Write::Remove(target) => {
-                let ((), stored) = l1.log_write(target, |_| (), || self.remove_records(target));
-                l1.evict(target);
-                stored
+                (Write::Expire(key), _, Levels::MemoryOnly) => self.l1.expire(key),
+                (write, ..) => self.l1.evict(write.subject().0),
             }
         }
+        self.l1.note_churn(self.l2.backend.churn());
+        stored
     }
 
-    /// Step 3 for the removals.
-    fn remove_records(&self, target: Target<'_>) -> Result<()> {
-        match target {
-            Target::Key(key) => self.l2.delete(Address::Entry(key)),
-            Target::Tag(tag) => self.markers().remove_tag(tag),
-            Target::All => self.markers().clear().inspect(|()| {
+    /// Step 3.
+    fn change_store(&self, writes: &mut [Write<'_, V>]) -> Result<()> {
+        match writes {
+            [Write::Expire(key)] => self.expire_record(key),
+            [Write::Remove(Target::Tag(tag))] => self.markers().remove_tag(tag),
+            [Write::Remove(Target::All)] => self.markers().clear().inspect(|()| {
                 self.observer().tolerate(self.l2.backend.purge());
             }),
+            entries => {
+                self.attach_markers(entries)?;
+                self.l2.write_entries(&entries.iter_mut().map(entry_write).collect::<Vec<_>>())
+            }
         }
     }
 
-    /// Step 3 for `set`.
-    fn store_value(&self, key: &str, new: &mut NewValue<V>) -> Result<()> {
-        let Some(record) = &mut new.record else { return self.l2.revoke(key) };
-        let now = record.written_at;
-        record.epoch = self.markers().epoch()?;
-        self.markers().attach(&mut [&mut new.freshness], now)?;
-        record.freshness = new.freshness.clone();
-        let expiry = Expiry::between(now, new.freshness.kept_until);
-        self.l2.write(Address::Entry(key), record.encode(key), expiry)
+    /// Makes each new record depend on the present epoch and generations of its tags.
+    pub(super) fn attach_markers(&self, writes: &mut [Write<'_, V>]) -> Result<()> {
+        let (mut entries, records): (Vec<_>, Vec<_>) = writes
+            .iter_mut()
+            .filter_map(|write| match write {
+                Write::Set(_, new) => Some((&mut new.freshness, new.record.as_mut()?)),
+                _ => None,
+            })
+            .unzip();
+        let Some(now) = records.first().map(|record| record.written_at) else { return Ok(()) };
+        let epoch = self.markers().epoch()?;
+        self.markers().attach(&mut entries, now)?;
+        for (freshness, record) in entries.into_iter().zip(records) {
+            (record.epoch, record.freshness) = (epoch, freshness.clone());
+        }
+        Ok(())
     }
 
     /// Step 3 for `expire`. The rewrite names the record that it read, or it could undo a removal.
@@ -209,8 +295,8 @@ impl<V: Value> Engine<V> {
             };
             record.freshness.expire(now);
             let expiry = Expiry::between(now, record.freshness.kept_until);
-            let put = Put { value: record.encode(key), expiry, replaces };
-            match self.l2.rewrite(key, &put) {
+            let write = EntryWrite { key, record: Some((record.encode(key), expiry)) };
+            match self.l2.rewrite(&write, &replaces) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 // A full disk or server may still take a removal.
@@ -222,22 +308,31 @@ impl<V: Value> Engine<V> {
     }
 
     /// Step 5.
-    pub(crate) fn publish(&self, target: Target<'_>, action: Action) -> Result<()> {
-        let (action, key) = target.announcement(action);
+    pub(crate) fn publish<'a>(&self, subjects: &[Subject<'a>]) -> Result<()> {
+        let announcement = |(target, action): &Subject<'a>| {
+            let (action, key) = target.announcement(*action);
+            let log = self.log_reader.as_ref().map(|reader| &reader.log);
+            Announcement {
+                action,
+                key,
+                receipt: log.and_then(|it| it.take_receipt((*target).into())),
+            }
+        };
         match &self.publisher {
             Publisher::Mailbox(channel) => {
-                if let Err(error) = channel.publish(action, &key) {
-                    self.observer().swallow(EventKind::BackplaneError, &error);
+                for (target, action) in subjects {
+                    let (action, key) = target.announcement(*action);
+                    if let Err(error) = channel.publish(action, &key) {
+                        self.observer().swallow(EventKind::BackplaneError, &error);
+                    }
                 }
                 Ok(())
             }
             Publisher::Backplane(Link { backplane, breaker, .. }) => {
-                let receipt =
-                    self.log_reader.as_ref().and_then(|it| it.log.take_receipt(target.into()));
-                let announcements = [Announcement { action, key, receipt }];
+                let announcements: Vec<_> = subjects.iter().map(announcement).collect();
                 let publish = || backplane.announce(&announcements);
                 let spread = || match &self.log_reader {
-                    Some(reader) => reader.spread([target.into()].into_iter(), publish),
+                    Some(reader) => reader.spread(subjects.iter().map(|it| it.0.into()), publish),
                     None => publish(),
                 };
                 breaker.call(|| vec![NodeId::default()], spread).map_err(Error::uncertain)
@@ -247,7 +342,7 @@ impl<V: Value> Engine<V> {
     }
 
     /// Step 6.
-    fn queue(&self, target: Target<'_>, pending: Pending) {
+    pub(super) fn queue(&self, target: Target<'_>, pending: Pending) {
         self.l2.backlog.add(target, pending);
         // Again, for a read that came between the write and its entry in the backlog.
         self.l1.evict(target);
@@ -255,8 +350,18 @@ impl<V: Value> Engine<V> {
     }
 }
 
+/// What a set or a removal does to the store.
+pub(super) fn entry_write<'w, V>(write: &'w mut Write<'_, V>) -> EntryWrite<'w> {
+    let key = write.subject().0.name().unwrap_or_default();
+    let Write::Set(_, NewValue { record: Some(record), .. }) = write else {
+        return EntryWrite { key, record: None };
+    };
+    let expiry = Expiry::between(record.written_at, record.freshness.kept_until);
+    EntryWrite { key, record: Some((record.encode(key), expiry)) }
+}
+
 /// Runs `work`. If it panics, runs `clean_up` before the panic goes on.
-fn on_panic<T>(work: impl FnOnce() -> T, clean_up: impl FnOnce()) -> T {
+pub(super) fn on_panic<T>(work: impl FnOnce() -> T, clean_up: impl FnOnce()) -> T {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         clean_up();
         resume_unwind(panic)

@@ -46,31 +46,41 @@ impl<V: Clone + Send + Sync> L1<V> {
         self.applied.store(end, SeqCst);
     }
 
-    /// Logs a write to `target`, and then runs `write`. The log does not apply it to this handle.
+    /// Logs a write to each target, and then runs `write`. The log does not apply them to this
+    /// handle.
     ///
-    /// `begin` runs when the writes logged before this one have been applied, and no later one has.
+    /// `begin` runs for each target in turn, when the writes logged before it have been applied,
+    /// and no later one has.
     pub(crate) fn log_write<T>(
         &self,
-        target: Target<'_>,
-        begin: impl Fn(Option<&Mark<'_>>) -> T,
+        targets: &[Target<'_>],
+        begin: impl Fn(usize, Option<&Mark<'_>>) -> T,
         mut write: impl FnMut() -> Result<()>,
-    ) -> (T, Result<()>) {
-        let Some(tables) = &self.tables else { return (begin(None), write()) };
-        let (change, mut attempts) = (Change::from(target), 1);
+    ) -> (Vec<T>, Result<()>) {
+        let Some(tables) = &self.tables else {
+            return ((0..targets.len()).map(|place| begin(place, None)).collect(), write());
+        };
+        let mut attempts = 1;
         loop {
             let is_current = tables.liveness();
-            // With no store, the log's entry is the whole write.
-            let mark = (self.levels == Levels::MemoryAndStore).then(|| tables.log().mark(change));
-            let begun = self.edit(|| {
+            let log_one = |(place, target): (usize, &Target<'_>)| {
+                let change = Change::from(*target);
+                // With no store, the log's entry is the whole write.
+                let mark =
+                    (self.levels == Levels::MemoryAndStore).then(|| tables.log().mark(change));
                 let (_applying, log) = (lock(&self.applying), tables.log());
                 let position = log.append(change);
                 self.apply_up_to(log, position);
                 self.applied.store(position.wrapping_add(1), SeqCst);
-                begin(mark.as_ref())
-            });
+                (begin(place, mark.as_ref()), mark)
+            };
+            let (begun, marks): (Vec<_>, Vec<_>) =
+                self.edit(|| targets.iter().enumerate().map(log_one).unzip());
             let written = write();
-            tables.versions().into_iter().for_each(|table| table.bump(Counter::of(target)));
-            drop(mark);
+            if let Some(table) = tables.versions() {
+                targets.iter().for_each(|target| table.bump(Counter::of(*target)));
+            }
+            drop(marks);
             if is_current() {
                 return (begun, written);
             }
@@ -83,6 +93,11 @@ impl<V: Clone + Send + Sync> L1<V> {
             }
             attempts += 1;
         }
+    }
+
+    /// Logs writes that change nothing in the store, or whose effect on it is not known.
+    pub(crate) fn log_only(&self, targets: &[Target<'_>]) -> Result<()> {
+        self.log_write(targets, |_, _| (), || Ok(())).1
     }
 
     /// Moves to the directory's present tables, if ours were deleted or replaced.

@@ -10,8 +10,8 @@ use std::time::Duration;
 use super::locks::{LoadLocks, Taken};
 use crate::base::process::random;
 use crate::base::wait::Deadline;
-use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
-use crate::{ErrorKind, Expiry, Result, Store};
+use crate::parts::backend::{Address, Backend, EntryWrite, Found, IfHeld, Leases, Put, Replaces};
+use crate::{Error, ErrorKind, Expiry, Result, Store};
 
 /// A writer that has waited this long for a key's short lock goes on without it.
 const STEP_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -136,6 +136,25 @@ impl Backend for CustomStore {
             }
             self.store.set(name, put.value, put.expiry).map(|()| true)
         })
+    }
+
+    /// Unlike a plain write, this does not go on without the lock. That is no outage of the store.
+    fn rewrite(&self, write: &EntryWrite<'_>, replaces: &Replaces) -> Result<bool> {
+        let address = Address::Entry(write.key);
+        let name = self.name(address.parts());
+        let Ok(Some(_guard)) = self.locks.acquire(&name, STEP_LOCK_TIMEOUT) else {
+            let message = "the locker gave no lock on the entry, so the write could not be atomic";
+            return Err(Error::new(ErrorKind::Io, message));
+        };
+        if !replaces.matches(&self.read(&[address])?.remove(0)) {
+            return Ok(false);
+        }
+        self.store.remove(&self.lease(write.key))?;
+        match write.record {
+            Some((value, expiry)) => self.store.set(&name, value, expiry),
+            None => self.store.remove(&name),
+        }
+        .map(|()| true)
     }
 
     fn revoke(&self, key: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use super::backlog::Backlog;
 use super::breaker::Breaker;
 use crate::base::node::NodeId;
 use crate::base::wait::Deadline;
-use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
+use crate::parts::backend::{Address, Backend, EntryWrite, Found, IfHeld, Leases, Put, Replaces};
 use crate::{Error, ErrorKind, Expiry, Result};
 
 pub(crate) struct L2 {
@@ -60,6 +60,13 @@ impl Backend for L2 {
         self.call(&[address, Address::Epoch], |it| it.delete(address))
     }
 
+    fn write_entries(&self, writes: &[EntryWrite<'_>]) -> Result<()> {
+        let entries = writes.iter().map(|write| Address::Entry(write.key));
+        self.call(&entries.chain([Address::Epoch]).collect::<Vec<_>>(), |it| {
+            it.write_entries(writes)
+        })
+    }
+
     fn delete_entries(&self, keys: &[&str]) -> Result<()> {
         self.call(&entries(keys), |it| it.delete_entries(keys))
     }
@@ -68,8 +75,8 @@ impl Backend for L2 {
         self.call(&[address], |it| it.swap(address, put))
     }
 
-    fn rewrite(&self, key: &str, put: &Put<'_>) -> Result<bool> {
-        self.call(&[Address::Entry(key), Address::Epoch], |it| it.rewrite(key, put))
+    fn rewrite(&self, write: &EntryWrite<'_>, replaces: &Replaces) -> Result<bool> {
+        self.call(&[Address::Entry(write.key), Address::Epoch], |it| it.rewrite(write, replaces))
     }
 
     fn revoke(&self, key: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use super::locks::{LoadLocks, Taken};
 use crate::base::process::random;
 use crate::base::wait::Deadline;
 use crate::cache::memory::sync::{Mutex, lock};
-use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
+use crate::parts::backend::{Address, Backend, EntryWrite, Found, IfHeld, Leases, Put, Replaces};
 use crate::parts::tables::Tables;
 use crate::parts::versions::Counter;
 use crate::{Expiry, LockGuard, Result};
@@ -47,6 +47,10 @@ impl Backend for NoStore {
     }
 
     fn swap(&self, _: Address<'_>, _: &Put<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn rewrite(&self, _: &EntryWrite<'_>, _: &Replaces) -> Result<bool> {
         Ok(false)
     }
 

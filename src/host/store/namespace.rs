@@ -7,9 +7,9 @@ use super::lease::FileLeases;
 use super::record::Name;
 use super::shard::shard_of;
 use super::shards::{Shards, Shared};
-use super::writer::IfEmpty;
+use super::writer::{IfEmpty, NewRecord, Writer};
 use crate::base::limits::check_key;
-use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put, Replaces};
+use crate::parts::backend::{Address, Backend, EntryWrite, Found, IfHeld, Leases, Put, Replaces};
 use crate::parts::change_log::Churn;
 use crate::{ErrorKind, Expiry, Result};
 
@@ -80,6 +80,27 @@ impl Backend for Namespace {
                 let is_allowed = put.replaces.matches(&writer.present_value(&name));
                 if is_allowed { writer.put(record).map(|()| true) } else { Ok(false) }
             })
+        })
+    }
+
+    fn rewrite(&self, write: &EntryWrite<'_>, replaces: &Replaces) -> Result<bool> {
+        let name = self.name_of(Address::Entry(write.key))?;
+        let rewrite = |writer: &Writer<'_>, record: Option<&NewRecord<'_>>| {
+            if !replaces.matches(&writer.present_value(&name)) {
+                return Ok(false);
+            }
+            writer.remove(&name.lease())?;
+            record.map_or_else(|| writer.remove(&name), |record| writer.put(record)).map(|()| true)
+        };
+        self.files.place.run(|shards| match write.record {
+            Some((value, expiry)) => {
+                let put = Put { value, expiry, replaces: replaces.clone() };
+                self.files.put(shards, &name, &put, |writer, record| rewrite(writer, Some(record)))
+            }
+            None => {
+                let now = self.files.clock.now();
+                shards.edit(shard_of(&name), IfEmpty::Create, now, |writer| rewrite(writer, None))
+            }
         })
     }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::base::clock::{Clock, Timestamp};
 use crate::base::limits::check_size;
-use crate::parts::backend::{Address, Found, Replaces};
+use crate::parts::backend::{Address, EntryWrite, Found, Replaces};
 use crate::parts::expiry::Lifetime;
-use crate::resp::command::Effect;
+use crate::resp::command::{Effect, IfMoving};
 use crate::resp::envelope::{Envelope, NativeExpiry};
 use crate::resp::lease::LeaseKeys;
 use crate::resp::write_log::Fence;
@@ -35,22 +35,10 @@ impl Sealed<'_> {
         [&self.header, self.payload]
     }
 
-    /// Adds the arguments of the scripts' `put`.
-    pub(super) fn put<'a>(&'a self, script: Command<'a>, replaces: &'a Replaces) -> Command<'a> {
-        let (option, number) = self.expiry.option().unwrap_or(("", 0));
-        let script = script.split_arg(self.envelope()).arg(option).number(number);
-        match replaces {
-            Replaces::Nothing => script.arg("none").arg(""),
-            Replaces::Record(start) => script.arg("record").arg(start),
-            Replaces::Anything => script.arg("any").arg(""),
-        }
-    }
-
     fn set<'a>(&'a self, name: &'a str, fence: Option<Fence>) -> Command<'a> {
-        if let Some(Fence(deadline)) = fence {
-            return self
-                .put(Command::eval(scripts::PUT_IN_TIME, &[name]), &Replaces::Anything)
-                .number(deadline);
+        if fence.is_some() {
+            let script = Command::eval(scripts::REWRITE, &[name]);
+            return fenced(put(script, Some(self), &Replaces::Anything), fence);
         }
         let set = Command::new("SET").key(name).split_arg(self.envelope());
         match self.expiry.option() {
@@ -60,11 +48,70 @@ impl Sealed<'_> {
     }
 }
 
+/// Adds the arguments of the scripts' `put`.
+pub(super) fn put<'a>(
+    script: Command<'a>,
+    value: Option<&'a Sealed<'_>>,
+    replaces: &'a Replaces,
+) -> Command<'a> {
+    let (option, number) = value.and_then(|value| value.expiry.option()).unwrap_or(("", 0));
+    let envelope = value.map(Sealed::envelope).unwrap_or_default();
+    let script = script.split_arg(envelope).arg(option).number(number);
+    match replaces {
+        Replaces::Nothing => script.arg("none").arg(""),
+        Replaces::Record(start) => script.arg("record").arg(start),
+        Replaces::Anything => script.arg("any").arg(""),
+    }
+}
+
+fn fenced(script: Command<'_>, fence: Option<Fence>) -> Command<'_> {
+    fence.into_iter().fold(script, |script, Fence(deadline)| script.number(deadline))
+}
+
 fn delete(name: &str, fence: Option<Fence>) -> Command<'_> {
     match fence {
         Some(Fence(deadline)) => Command::eval(scripts::DELETE_IN_TIME, &[name]).number(deadline),
         None => Command::new("DEL").key(name),
     }
+}
+
+/// A write to an entry that is ready to be sent.
+pub(super) struct EntryChange<'a> {
+    pub(super) name: String,
+    lease: LeaseKeys,
+    /// `None` deletes the entry.
+    pub(super) value: Option<Sealed<'a>>,
+}
+
+impl EntryChange<'_> {
+    fn commands(&self, fence: Option<Fence>) -> Vec<Command<'_>> {
+        match &self.value {
+            Some(value) => self.between_revocations(value.set(&self.name, fence)).into(),
+            // The entry and its lease must go in one command. A load that claimed between two would
+            // read the old record, and could commit it again, since an absent record is no obstacle.
+            None => vec![self.lease.revoke_with(&self.name, fence), self.lease.wake()],
+        }
+    }
+
+    /// A load that claims between the first revocation and `write` reads the old record. The new
+    /// record refuses its commit, and the second revocation does once that record has expired.
+    ///
+    /// While a slot moves, `write` may run before the first revocation. It is not repeated, since
+    /// that could undo a later write.
+    fn between_revocations<'a>(&'a self, write: Command<'a>) -> [Command<'a>; 4] {
+        let again = self.lease.revoke().with_effect(Effect::WritesAfterPrevious);
+        [self.lease.revoke(), write, again, self.lease.wake()]
+    }
+}
+
+/// Takes the four replies to [`EntryChange::between_revocations`], and gives the write's.
+fn changed_between_revocations<'c>(
+    replies: &mut impl Iterator<Item = (&'c Command<'c>, Reply)>,
+) -> Result<i64> {
+    let mut next = || replies.next().map_or(Ok(0), |(command, reply)| changed(command, reply));
+    // A wake-up that is refused, as on a full server, only delays the waiters.
+    let (before, write, after, _wake_up) = (next(), next(), next(), next());
+    write.and_then(|count| before.and(after).map(|_| count).map_err(Error::uncertain))
 }
 
 /// The cause of an error for a write that reached the server past its fence.
@@ -73,7 +120,7 @@ fn delete(name: &str, fence: Option<Fence>) -> Command<'_> {
 pub(super) struct TooLate;
 
 /// Reads the reply to a write, with or without a fence. It gives how many keys were changed.
-pub(super) fn changed(command: &Command<'_>, reply: Reply) -> Result<i64> {
+fn changed(command: &Command<'_>, reply: Reply) -> Result<i64> {
     match command.accepted(reply)? {
         Reply::Integer(scripts::TOO_LATE) => {
             Err(Error::new(ErrorKind::Timeout, TooLate.to_string()).caused_by(TooLate))
@@ -158,61 +205,64 @@ impl Keyspace {
         Ok(Some(stored))
     }
 
-    /// Sets or deletes `name`. With `lease`, it revokes that and wakes its waiters, in the same
-    /// round trip: a commit that comes after the change then finds no lease.
+    /// Sets or deletes `name`, and leaves leases alone.
     pub(super) fn change(
         &self,
         name: &str,
         value: Option<&Sealed<'_>>,
-        lease: Option<&LeaseKeys>,
         fence: Option<Fence>,
     ) -> Result<()> {
-        let command = match (value, lease) {
-            (Some(value), Some(lease)) => {
-                return self.set_and_revoke(value.set(name, fence), lease);
-            }
-            (None, Some(lease)) => return self.remove_and_revoke(&[(name, lease)], fence),
-            (Some(value), None) => value.set(name, fence),
-            (None, None) => delete(name, fence),
-        };
+        let command = value.map_or_else(|| delete(name, fence), |value| value.set(name, fence));
         changed(&command, self.executor.run(&command)?).map(drop)
     }
 
-    /// A load that claims between the first revocation and the `SET` reads the old record. The new
-    /// record refuses its commit, and the second revocation does once that record has expired.
-    ///
-    /// While a slot moves, the `SET` may run before the first revocation. It is not repeated, since
-    /// that could undo a later write.
-    fn set_and_revoke(&self, set: Command<'_>, lease: &LeaseKeys) -> Result<()> {
-        let again = lease.revoke().with_effect(Effect::WritesAfterPrevious);
-        let commands = [lease.revoke(), set, again, lease.wake()];
-        let mut replies = self.executor.run_all(&commands)?;
-        // A wake-up that is refused, as on a full server, only delays the waiters.
-        changed(&commands[1], replies.remove(1))?;
-        let check = |reply| commands[0].expect_flag(reply).map(drop).map_err(Error::uncertain);
-        replies.into_iter().take(2).try_for_each(check)
+    pub(super) fn prepare<'a>(&self, write: &EntryWrite<'a>) -> Result<EntryChange<'a>> {
+        let name = self.name(Address::Entry(write.key))?;
+        let value = write.record.map(|(value, expiry)| self.seal(value, expiry)).transpose()?;
+        Ok(EntryChange { lease: self.lease_keys(write.key, &name), name, value })
     }
 
-    /// Each entry and its lease must go in one command. A load that claimed between two would read
-    /// the old record, and could commit it again, since an absent record is no obstacle.
-    pub(super) fn remove_and_revoke(
+    /// Makes each change, revokes its lease and wakes its waiters, all in one round trip. A commit
+    /// that comes after the change then finds no lease.
+    pub(super) fn change_entries(
         &self,
-        entries: &[(&str, &LeaseKeys)],
+        changes: &[(&EntryChange<'_>, Option<Fence>)],
+    ) -> Result<Vec<Result<()>>> {
+        let commands: Vec<_> =
+            changes.iter().flat_map(|(change, fence)| change.commands(*fence)).collect();
+        let mut replies = commands.iter().zip(self.executor.run_all(&commands)?);
+        let outcome = |(change, fence): &(&EntryChange<'_>, Option<Fence>)| match change.value {
+            Some(_) => changed_between_revocations(&mut replies).map(drop),
+            None => match (replies.next(), replies.next()) {
+                (Some((_, reply)), _) if reply.is_try_again() => {
+                    self.remove_from_moving_slot(&change.name, &change.lease, *fence)
+                }
+                (removal, _) => removal.map_or(Ok(0), |(it, reply)| changed(it, reply)).map(drop),
+            },
+        };
+        Ok(changes.iter().map(outcome).collect())
+    }
+
+    /// Makes `change` and revokes its lease in one step, if the entry holds what `replaces` names.
+    pub(super) fn rewrite(
+        &self,
+        change: &EntryChange<'_>,
+        replaces: &Replaces,
         fence: Option<Fence>,
-    ) -> Result<()> {
-        let commands: Vec<_> = entries
-            .iter()
-            .flat_map(|(name, lease)| [lease.revoke_with(name, fence), lease.wake()])
-            .collect();
-        let replies = self.executor.run_all(&commands)?;
-        for ((name, lease), reply) in entries.iter().zip(replies.into_iter().step_by(2)) {
-            if reply.is_try_again() {
-                self.remove_from_moving_slot(name, lease, fence)?;
-            } else {
-                changed(&commands[0], reply)?;
-            }
+    ) -> Result<bool> {
+        let EntryChange { name, lease, value } = change;
+        let script = |keys| put(Command::eval(scripts::REWRITE, keys), value.as_ref(), replaces);
+        let (both, entry) = ([&**name, &lease.lease], [&**name]);
+        let mut commands = [fenced(script(&both), fence), lease.wake()];
+        commands[0].if_moving = IfMoving::Answer;
+        let reply = self.executor.run_all(&commands)?.remove(0);
+        if !reply.is_try_again() {
+            return Ok(changed(&commands[0], reply)? == 1);
         }
-        Ok(())
+        // No load can commit while its slot is moving, so the revocations discard none.
+        let commands = change.between_revocations(fenced(script(&entry), fence));
+        let mut replies = commands.iter().zip(self.executor.run_all(&commands)?);
+        Ok(changed_between_revocations(&mut replies)? == 1)
     }
 
     /// A moving slot takes one key at a time, and so grants no claim between the first two

@@ -4,17 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keyspace::{Keyspace, Sealed, TooLate, changed};
+use super::keyspace::{self, Keyspace, TooLate};
 use crate::base::node::NodeId;
 use crate::base::process::Origin;
 use crate::base::wait::Deadline;
-use crate::parts::backend::{Address, Backend, Found, IfHeld, Leases, Put};
+use crate::parts::backend::{Address, Backend, EntryWrite, Found, IfHeld, Leases, Put, Replaces};
 use crate::parts::change_log::Change;
 use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
 use crate::resp::renewal::{Renewed, Renewer};
 use crate::resp::write_log::{Fence, IfFull, WriteLog};
 use crate::resp::{Command, Reply, scripts};
-use crate::{Expiry, Result, Target};
+use crate::{Error, Expiry, Result, Target};
 
 /// A larger batch claims this many keys first, to learn cheaply that another batch is ahead of it.
 const FIRST_CLAIMS: usize = 256;
@@ -36,43 +36,68 @@ pub(super) struct Leased {
     pub(super) log: Option<Arc<WriteLog>>,
 }
 
+/// A removal must work on a full server, since it is how room is made.
+fn if_full<T>(value: Option<T>) -> IfFull {
+    if value.is_some() { IfFull::Fail } else { IfFull::GoOn }
+}
+
 impl Leased {
-    fn change(&self, address: Address<'_>, value: Option<&Sealed<'_>>) -> Result<()> {
-        let name = self.keyspace.name(address)?;
-        let lease = if let Address::Entry(key) = address {
-            Some(self.keyspace.lease_keys(key, &name))
-        } else {
-            None
+    fn change(&self, address: Address<'_>, record: Option<(&[u8], Expiry)>) -> Result<()> {
+        let target = match address {
+            Address::Entry(key) => return self.write_entries(&[EntryWrite { key, record }]),
+            Address::Tag(tag) => Some(Target::Tag(tag)),
+            Address::Epoch => Some(Target::All),
+            Address::Removals => None,
         };
-        let if_full = if value.is_some() { IfFull::Fail } else { IfFull::GoOn };
-        self.logged(address, if_full, |fence| {
-            self.keyspace.change(&name, value, lease.as_ref(), fence)
-        })
+        let name = self.keyspace.name(address)?;
+        let value = record.map(|(value, expiry)| self.keyspace.seal(value, expiry)).transpose()?;
+        let write = |fence| self.keyspace.change(&name, value.as_ref(), fence);
+        match target {
+            Some(target) => self.logged_one(target, if_full(record), write),
+            None => write(None),
+        }
     }
 
-    /// Logs the intent to make a caller's write, and gives `write` its fence.
-    fn logged<T>(
+    /// Logs the intent to make a caller's writes, and then has `write` make them. That gets the
+    /// place in `intents` and the fence of each, and gives the outcome of each.
+    fn logged(
         &self,
-        address: Address<'_>,
-        if_full: IfFull,
-        write: impl Fn(Option<Fence>) -> Result<T>,
-    ) -> Result<T> {
-        let (log, change) = match (&self.log, address) {
-            (Some(log), Address::Entry(key)) => (log, Change::from(Target::Key(key))),
-            (Some(log), Address::Tag(tag)) => (log, Target::Tag(tag).into()),
-            (Some(log), Address::Epoch) => (log, Change::All),
-            (None, _) | (_, Address::Removals) => return write(None),
+        intents: &[(Change, IfFull)],
+        mut write: impl FnMut(&[(usize, Option<Fence>)]) -> Result<Vec<Result<()>>>,
+    ) -> Result<()> {
+        let mut attempt = |places: Vec<usize>| {
+            let logged = match &self.log {
+                Some(log) => {
+                    log.intend(&places.iter().map(|at| intents[*at]).collect::<Vec<_>>())?
+                }
+                None => vec![None; places.len()],
+            };
+            let fences = logged.iter().map(|logged| logged.map(|it| it.fence));
+            let outcomes = write(&places.iter().copied().zip(fences).collect::<Vec<_>>())?;
+            let made = logged.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+            for logged in made.filter_map(|(logged, _)| *logged) {
+                self.log.iter().for_each(|log| log.note_made(logged));
+            }
+            Ok::<_, Error>(outcomes)
         };
-        let attempt = || {
-            let logged = log.intend(&[(change, if_full)])?.pop().flatten();
-            write(logged.map(|it| it.fence))
-                .inspect(|_| logged.into_iter().for_each(|it| log.note_made(it)))
-        };
-        match attempt() {
-            // It was refused whole, as when this process was paused between the two steps.
-            Err(error) if error.downcast_ref::<TooLate>().is_some() => attempt(),
-            written => written,
+        // Such a write was refused whole, as when this process was paused between the two steps.
+        let mut too_late = Vec::new();
+        for (place, outcome) in attempt((0..intents.len()).collect())?.into_iter().enumerate() {
+            match outcome {
+                Err(error) if error.downcast_ref::<TooLate>().is_some() => too_late.push(place),
+                other => other?,
+            }
         }
+        if too_late.is_empty() { Ok(()) } else { attempt(too_late)?.into_iter().collect() }
+    }
+
+    fn logged_one(
+        &self,
+        target: Target<'_>,
+        if_full: IfFull,
+        mut write: impl FnMut(Option<Fence>) -> Result<()>,
+    ) -> Result<()> {
+        self.logged(&[(target.into(), if_full)], |fenced| Ok(vec![write(fenced[0].1)]))
     }
 }
 
@@ -82,42 +107,45 @@ impl Backend for Leased {
     }
 
     fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {
-        self.change(address, Some(&self.keyspace.seal(value, expiry)?))
+        self.change(address, Some((value, expiry)))
     }
 
     fn delete(&self, address: Address<'_>) -> Result<()> {
         self.change(address, None)
     }
 
+    fn write_entries(&self, writes: &[EntryWrite<'_>]) -> Result<()> {
+        let changes: Vec<_> =
+            writes.iter().map(|write| self.keyspace.prepare(write)).collect::<Result<_>>()?;
+        let intents: Vec<_> =
+            writes.iter().map(|it| (Target::Key(it.key).into(), if_full(it.record))).collect();
+        self.logged(&intents, |fenced| {
+            let fenced: Vec<_> = fenced.iter().map(|(at, fence)| (&changes[*at], *fence)).collect();
+            self.keyspace.change_entries(&fenced)
+        })
+    }
+
     fn delete_entries(&self, keys: &[&str]) -> Result<()> {
-        let name = |key: &&str| {
-            let name = self.keyspace.name(Address::Entry(key))?;
-            Ok((self.keyspace.lease_keys(key, &name), name))
-        };
-        let named: Vec<_> = keys.iter().map(name).collect::<Result<_>>()?;
-        let entries: Vec<_> = named.iter().map(|(lease, name)| (&**name, lease)).collect();
-        self.keyspace.remove_and_revoke(&entries, None)
+        let writes = keys.iter().map(|key| EntryWrite { key, record: None });
+        let removals: Vec<_> =
+            writes.map(|it| self.keyspace.prepare(&it)).collect::<Result<_>>()?;
+        let unfenced: Vec<_> = removals.iter().map(|removal| (removal, None)).collect();
+        self.keyspace.change_entries(&unfenced)?.into_iter().collect()
     }
 
     fn swap(&self, address: Address<'_>, put: &Put<'_>) -> Result<bool> {
         let (name, sealed) =
             (self.keyspace.name(address)?, self.keyspace.seal(put.value, put.expiry)?);
-        self.keyspace
-            .executor
-            .run_for_flag(&sealed.put(Command::eval(scripts::SWAP, &[&name]), &put.replaces))
+        let script = Command::eval(scripts::REWRITE, &[&name]);
+        self.keyspace.executor.run_for_flag(&keyspace::put(script, Some(&sealed), &put.replaces))
     }
 
-    fn rewrite(&self, key: &str, put: &Put<'_>) -> Result<bool> {
-        let address = Address::Entry(key);
-        let (name, sealed) =
-            (self.keyspace.name(address)?, self.keyspace.seal(put.value, put.expiry)?);
-        self.logged(address, IfFull::Fail, |fence| {
-            let Some(Fence(deadline)) = fence else { return self.swap(address, put) };
-            let script = sealed
-                .put(Command::eval(scripts::PUT_IN_TIME, &[&name]), &put.replaces)
-                .number(deadline);
-            Ok(changed(&script, self.keyspace.executor.run(&script)?)? == 1)
-        })
+    fn rewrite(&self, write: &EntryWrite<'_>, replaces: &Replaces) -> Result<bool> {
+        let (change, mut is_made) = (self.keyspace.prepare(write)?, false);
+        self.logged_one(Target::Key(write.key), if_full(write.record), |fence| {
+            self.keyspace.rewrite(&change, replaces, fence).map(|outcome| is_made = outcome)
+        })?;
+        Ok(is_made)
     }
 
     fn node_of(&self, address: Address<'_>) -> NodeId {
@@ -288,7 +316,7 @@ impl Leases for ServerLeases {
                     scripts::COMMIT,
                     &[&lease.name, &lease.keys.lease, &lease.keys.stream],
                 );
-                sealed.put(script, replaces).arg(self.token_of(lease))
+                keyspace::put(script, Some(sealed), replaces).arg(self.token_of(lease))
             })
             .collect();
         let replies = self.keyspace.executor.run_all(&commits);

@@ -19,7 +19,7 @@ use super::fill::has_fill_commands;
 use super::renewal::Renewer;
 use super::{Client, Executor};
 use crate::base::limits::MAX_KEY_BYTES;
-use crate::parts::backend::{Address, Backend, Binding, Reach, fill_once};
+use crate::parts::backend::{Address, Backend, Binding, EntryWrite, Reach, fill_once};
 use crate::resp::write_log::WriteLog;
 use crate::{Error, Expiry, Result, Store};
 
@@ -200,13 +200,13 @@ impl RespStore {
         &self.0.leased.keyspace
     }
 
-    fn change(&self, key: &str, value: Option<(&[u8], Expiry)>) -> Result<()> {
+    fn change(&self, key: &str, record: Option<(&[u8], Expiry)>) -> Result<()> {
         let keyspace = self.keyspace();
-        let name = keyspace.name(Address::Entry(key))?;
-        let sealed = value.map(|(value, expiry)| keyspace.seal(value, expiry)).transpose()?;
-        let lease = (self.fill_protocol()? == FillProtocol::Leases)
-            .then(|| keyspace.lease_keys(key, &name));
-        keyspace.change(&name, sealed.as_ref(), lease.as_ref(), None)
+        let change = keyspace.prepare(&EntryWrite { key, record })?;
+        match self.fill_protocol()? {
+            FillProtocol::Leases => keyspace.change_entries(&[(&change, None)])?.remove(0),
+            FillProtocol::Native => keyspace.change(&change.name, change.value.as_ref(), None),
+        }
     }
 }
 

@@ -61,7 +61,7 @@ impl NativeFill<'_> {
         let value = create()?;
         let sealed = self.keyspace.seal(&value, expiry)?;
         let Some(token) = marker.token.take() else {
-            return self.keyspace.change(&self.name, Some(&sealed), None, None).map(|()| value);
+            return self.keyspace.change(&self.name, Some(&sealed), None).map(|()| value);
         };
         let ttl = match sealed.expiry {
             NativeExpiry::After(millis) => Duration::from_millis(millis),

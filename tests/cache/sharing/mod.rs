@@ -1,5 +1,6 @@
 //! The cache on one host, in each set-up, across real processes and users.
 
+mod batches;
 mod bounds;
 mod coherence;
 mod config;
