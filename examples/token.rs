@@ -1,11 +1,12 @@
-//! A short-lived program that needs an access token, of which 50 copies fetch one between them.
+//! A short-lived program that calls an API with an access token. Fifty copies of it all get a 401,
+//! and refresh the token once between them.
 //!
-//! The refresh token works only once, so a second fetch would log the user out. With no arguments,
-//! this logs in, lets the access token expire, starts the copies, and counts their fetches.
+//! The refresh token works only once, so a second refresh would log the user out. With no
+//! arguments, this logs in, revokes the access token, starts the copies, and counts their refreshes.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -36,85 +37,107 @@ fn open_cache(root: &Path) -> hostcache::Result<Cache<Token>> {
         .build()
 }
 
-/// All that one copy does.
-fn access_token(root: &Path) -> Result<Token> {
-    let provider = Provider(root);
-    let token = open_cache(root)?.get_or_load_with("token", |entry| {
+fn token(cache: &Cache<Token>, provider: &Provider<'_>) -> Result<Token> {
+    Ok(cache.get_or_load_with("token", |entry| {
         let token = match entry.previous() {
             Some(expired) => provider.refresh(&expired.refresh)?,
-            None => provider.log_in()?,
+            None => provider.issue()?,
         };
         entry.ttl(token.lifetime);
         anyhow::Ok(token)
-    })?;
-    Ok(token)
+    })?)
+}
+
+/// All that one copy does. It returns the access token that the API accepted.
+fn call_api(root: &Path) -> Result<String> {
+    let (cache, provider) = (open_cache(root)?, Provider(root));
+    let mut access = token(&cache, &provider)?.access;
+    if !provider.accepts(&access) {
+        wait_for_the_other_copies()?;
+        // Only the first copy finds this token still cached. With `expire`, each of the others
+        // would discard the refresh that is under way.
+        cache.expire_if("token", |cached| cached.access == access)?;
+        access = token(&cache, &provider)?.access;
+        ensure!(provider.accepts(&access), "the new token was rejected too");
+    }
+    Ok(access)
+}
+
+/// Brings about the worst case, in which every copy has had its 401 before any acts on it.
+fn wait_for_the_other_copies() -> io::Result<()> {
+    println!("401");
+    io::stdin().read_to_end(&mut Vec::new()).map(drop)
 }
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments[..] {
         [] => run_copies(tempfile::tempdir()?.path())?,
-        [flag, root] if flag == "--copy" => println!("{}", access_token(Path::new(root))?.access),
+        [flag, root] if flag == "--copy" => println!("{}", call_api(Path::new(root))?),
         _ => bail!("usage: token"),
     }
     Ok(())
 }
 
 fn run_copies(root: &Path) -> Result<()> {
-    let first = access_token(root)?;
-    std::thread::sleep(2 * first.lifetime);
-    let fetches_before = Provider(root).fetches()?;
+    let provider = Provider(root);
+    provider.revoke(&call_api(root)?)?;
 
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("--copy").arg(root).stdout(Stdio::piped());
-    let copies = (0..COPIES).map(|_| command.spawn()).collect::<io::Result<Vec<_>>>()?;
-    let mut tokens = Vec::new();
-    for copy in copies {
-        let output = copy.wait_with_output()?;
-        if output.status.success() {
-            tokens.push(String::from_utf8(output.stdout)?.trim().to_owned());
-        }
-    }
+    command.arg("--copy").arg(root).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut copies = (0..COPIES).map(|_| command.spawn()).collect::<io::Result<Vec<_>>>()?;
+    let outputs = copies.iter_mut().filter_map(|copy| copy.stdout.take());
+    let mut outputs: Vec<_> = outputs.map(|output| BufReader::new(output).lines()).collect();
+    let mut next_lines =
+        || outputs.iter_mut().filter_map(Iterator::next).collect::<io::Result<Vec<_>>>();
 
-    let fetches = Provider(root).fetches()? - fetches_before;
-    let distinct = tokens.iter().collect::<HashSet<_>>().len();
+    let rejected = next_lines()?.iter().filter(|line| *line == "401").count();
+    copies.iter_mut().for_each(|copy| drop(copy.stdin.take()));
+    let tokens = next_lines()?;
+    copies.iter_mut().try_for_each(|copy| copy.wait().map(drop))?;
+
+    let (refreshes, distinct) =
+        (provider.refreshes()?, tokens.iter().collect::<HashSet<_>>().len());
+    println!("copies rejected: {rejected} of {COPIES}");
     println!("copies served:   {} of {COPIES}", tokens.len());
-    println!("fetches:         {fetches}");
+    println!("refreshes:       {refreshes}");
     println!("distinct tokens: {distinct}");
     ensure!(tokens.len() == COPIES, "a copy got no token");
-    ensure!(!tokens.contains(&first.access), "a copy got the expired token");
-    ensure!(fetches == 1 && distinct == 1, "the copies should have shared one fetch");
+    ensure!(refreshes == 1 && distinct == 1, "the copies should have shared one refresh");
     Ok(())
 }
 
-/// Stands in for an identity provider. Each unspent refresh token is a file.
+/// Stands in for an identity provider and its API. Each token that is still good is a file.
 struct Provider<'a>(&'a Path);
 
 impl Provider<'_> {
-    /// The first access token is brief, so that the example need not wait long for its end.
-    fn log_in(&self) -> Result<Token> {
-        self.count_fetch()?;
-        self.issue(Duration::from_millis(100))
+    fn issue(&self) -> Result<Token> {
+        let [access, refresh] = rand::random::<[u64; 2]>().map(|secret| format!("{secret:016x}"));
+        File::create_new(self.0.join(&access))?;
+        File::create_new(self.0.join(&refresh))?;
+        Ok(Token { access, refresh, lifetime: Duration::from_secs(3600) })
     }
 
     fn refresh(&self, refresh: &str) -> Result<Token> {
-        self.count_fetch()?;
-        fs::remove_file(self.0.join(refresh)).context("the refresh token was already spent")?;
+        File::options()
+            .create(true)
+            .append(true)
+            .open(self.0.join("refreshes"))?
+            .write_all(b".")?;
+        self.revoke(refresh).context("the refresh token was already spent")?;
         std::thread::sleep(Duration::from_millis(500));
-        self.issue(Duration::from_secs(3600))
+        self.issue()
     }
 
-    fn issue(&self, lifetime: Duration) -> Result<Token> {
-        let [access, refresh] = rand::random::<[u64; 2]>().map(|secret| format!("{secret:016x}"));
-        File::create_new(self.0.join(&refresh))?;
-        Ok(Token { access, refresh, lifetime })
+    fn accepts(&self, access: &str) -> bool {
+        self.0.join(access).exists()
     }
 
-    fn count_fetch(&self) -> io::Result<()> {
-        File::options().create(true).append(true).open(self.0.join("fetches"))?.write_all(b".")
+    fn revoke(&self, token: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(token))
     }
 
-    fn fetches(&self) -> io::Result<u64> {
-        Ok(fs::metadata(self.0.join("fetches"))?.len())
+    fn refreshes(&self) -> io::Result<u64> {
+        Ok(fs::metadata(self.0.join("refreshes"))?.len())
     }
 }

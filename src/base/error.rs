@@ -86,7 +86,7 @@ pub enum ErrorKind {
     Codec,
     /// A deadline passed.
     Timeout,
-    /// A loader asked for the key that it is loading.
+    /// A loader asked for the key that it is loading, or an update tried to update its own key.
     Reentrant,
     /// Another call's loader failed a moment ago, and the cache shares failures.
     LoadFailed,

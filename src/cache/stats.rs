@@ -73,13 +73,13 @@ events! {
     LoadTimeout => load_timeouts,
     /// A call waited for another's loader.
     Wait => waits,
-    /// A call ran out of patience for another's loader.
+    /// A call ran out of patience for another's loader or update.
     WaitTimeout => wait_timeouts,
     /// A value was returned although it was not fresh.
     StaleAnswer => stale_answers,
     /// A loaded value was not stored, because a write or another load came first.
     DiscardedLoad => discarded_loads,
-    /// A key was set.
+    /// A key was set or updated.
     Set => sets,
     /// A key was removed.
     Remove => removals,

@@ -48,8 +48,9 @@ fn check_workers(lines: &[String]) {
 }
 
 #[test]
-fn fifty_copies_of_token_fetch_once() {
-    assert_eq!(run("token"), ["copies served: 50 of 50", "fetches: 1", "distinct tokens: 1"]);
+fn fifty_rejected_copies_of_token_refresh_once() {
+    let served = ["copies rejected: 50 of 50", "copies served: 50 of 50"];
+    assert_eq!(run("token"), [served, ["refreshes: 1", "distinct tokens: 1"]].concat());
 }
 
 #[test]

@@ -208,8 +208,9 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Like [`remove`](Self::remove), but keeps the value as a fallback.
     ///
-    /// The next loader still sees it as [`Entry::previous`], so this is the call for an access token
-    /// that was rejected while its refresh token is still good.
+    /// The next loader still sees it as [`Entry::previous`]. A load that is under way is defeated,
+    /// so for an access token that was rejected, use [`expire_if`](Self::expire_if): this call could
+    /// discard another worker's refresh, whose refresh token is spent by then.
     ///
     /// # Errors
     /// As for [`remove`](Self::remove).

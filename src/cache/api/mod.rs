@@ -4,6 +4,7 @@ mod background;
 mod batch;
 pub(crate) mod builder;
 pub(crate) mod cache;
+mod conditional;
 pub(crate) mod guard;
 pub(crate) mod info;
 #[cfg(test)]

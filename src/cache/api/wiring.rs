@@ -10,7 +10,7 @@ use crate::base::clock::Clock;
 use crate::base::process::{PerProcess, random};
 use crate::cache::engine::follower::Follower;
 use crate::cache::engine::link::Link;
-use crate::cache::engine::{Engine, Publisher};
+use crate::cache::engine::{Atomicity, Engine, Publisher};
 use crate::cache::memory::l1::{L1, Levels, Settings};
 use crate::cache::memory::map::Removal;
 use crate::cache::stats::Observer;
@@ -58,12 +58,14 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let is_remote = !self.second_levels.is_empty()
             && binding.as_ref().is_none_or(|binding| binding.reach == Reach::Network);
         let breaker = breaker(&l1, "store", if is_remote { self.breaker } else { Duration::ZERO });
+        let atomicity = self.atomicity(binding.as_ref());
         let backend =
             binding.map_or_else(|| self.open_backend(&l1), |binding| Ok(binding.backend))?;
         let l2 = L2 { backend, breaker, backlog: Arc::default() };
         let log_reader = write_log.map(|log| Arc::new(LogReader::new(log, strict, l1.clone())));
         let engine = Arc::new(Engine {
             publisher: self.open_publisher(&l1, &l2, log_reader.as_ref())?,
+            atomicity,
             l1,
             l2,
             log_reader,
@@ -177,6 +179,19 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             }
             _ => Arc::new(NoStore::new(&self.name, locks()?, l1.tables.clone())),
         })
+    }
+
+    fn atomicity(&self, binding: Option<&Binding>) -> Atomicity {
+        match (self.second_levels.first(), &self.directory) {
+            (Some(SecondLevel::Store(_)), None) if binding.is_none() && self.locker.is_none() => {
+                Atomicity::Partial("a store of your own needs a locker or a directory for that")
+            }
+            (Some(SecondLevel::Store(_) | SecondLevel::Server(_)), _) | (None, Some(_)) => {
+                Atomicity::Complete
+            }
+            (_, None) if self.backplane.is_none() => Atomicity::Complete,
+            _ => Atomicity::Partial("with no store, each process has a value of its own"),
+        }
     }
 
     /// Lets a loader be told that it waits for itself, even through a handle built separately.

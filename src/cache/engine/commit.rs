@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
+use super::claim::Claim;
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
-use crate::cache::memory::in_flight::LoadPermit;
 use crate::cache::memory::l1::KeySnapshot;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
@@ -16,15 +16,6 @@ use crate::cache::stats::EventKind;
 use crate::cache::store::markers::MarkerSnapshot;
 use crate::parts::backend::{Address, Backend, Leases, Put, Replaces};
 use crate::{Entry, Expiry, Result};
-
-/// The right to load some keys.
-pub(crate) struct Claim {
-    /// `None` if the store failed.
-    pub(crate) leases: Option<Box<dyn Leases>>,
-    /// Empty for a caller that ran out of patience, and loads alongside the holder. They are
-    /// dropped after the leases, so that the threads which they wake find the leases free.
-    pub(crate) permits: Vec<LoadPermit>,
-}
 
 /// What a load noted before it began.
 pub(crate) struct Commit<V> {

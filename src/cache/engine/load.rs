@@ -11,19 +11,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::commit::{Claim, Commit, Destination};
+use super::claim::Claim;
+use super::commit::{Commit, Destination};
 use super::read::{Noting, ReadResult};
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
-use crate::cache::memory::in_flight::{KeyWatch, LoadPermit};
-use crate::cache::memory::logged::WRITE_POLL;
 use crate::cache::memory::reentry::InsideLoader;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::check_tags;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::MarkerSnapshot;
-use crate::parts::backend::{Backend, IfHeld, Leases};
+use crate::parts::backend::{Backend, IfHeld};
 use crate::{Answer, Entry, Error, ErrorKind, LoadError, OnWaitTimeout, Options, Result};
 
 /// One for each key of a request. `None` where a batch's loader found nothing.
@@ -53,13 +52,6 @@ pub(crate) enum Purpose {
 pub(crate) enum Start<V> {
     Answered(Answers<V>),
     MustLoad(Box<Load<V>>),
-}
-
-/// Who is loading a key that a caller wants.
-enum OtherLoader {
-    InProcess(KeyWatch),
-    /// This caller keeps its permits while it waits, so that its process sends only one waiter.
-    AtStore(Box<dyn Leases>, Vec<LoadPermit>),
 }
 
 /// What a caller must do about the record that it found.
@@ -109,7 +101,7 @@ impl<'a, V: Value> Request<'a, V> {
             let Some(&first) = self.missing.first() else {
                 return Ok(Start::Answered(self.answers));
             };
-            match self.claim() {
+            match self.engine.claim(&self.missing_keys()) {
                 Ok(claim) => return self.begin_load(claim),
                 Err(other) if deadline.has_passed() => {
                     drop(other);
@@ -119,7 +111,7 @@ impl<'a, V: Value> Request<'a, V> {
                     if !std::mem::replace(&mut has_waited, true) {
                         self.engine.observer().note(EventKind::Wait, self.keys[first]);
                     }
-                    _awaited = self.wait_for(other, deadline);
+                    _awaited = self.engine.wait_for(other, deadline);
                 }
             }
         }
@@ -131,7 +123,7 @@ impl<'a, V: Value> Request<'a, V> {
         if self.missing.is_empty() {
             return Ok(Some(Start::Answered(self.answers)));
         }
-        let Ok(claim) = self.claim() else { return Ok(None) };
+        let Ok(claim) = self.engine.claim(&self.missing_keys()) else { return Ok(None) };
         self.count_misses();
         self.begin_load(claim).map(Some)
     }
@@ -178,32 +170,6 @@ impl<'a, V: Value> Request<'a, V> {
             NextStep::Fail
         } else {
             NextStep::Load
-        }
-    }
-
-    /// Step 2. If the store fails, the load goes on without leases, and only memory gets its result.
-    fn claim(&self) -> Result<Claim, OtherLoader> {
-        let (engine, keys) = (self.engine, self.missing_keys());
-        let permits = engine.l1.permits(&keys).map_err(OtherLoader::InProcess)?;
-        match engine.observer().tolerate(engine.l2.claim(&keys, IfHeld::Stop)) {
-            Some(leases) if leases.is_contended() => Err(OtherLoader::AtStore(leases, permits)),
-            leases => Ok(Claim { leases, permits }),
-        }
-    }
-
-    /// Step 3.
-    fn wait_for(&self, other: OtherLoader, deadline: Deadline) -> Option<KeyWatch> {
-        match other {
-            OtherLoader::InProcess(watch) => {
-                self.engine.l1.await_load(&watch, deadline);
-                Some(watch)
-            }
-            OtherLoader::AtStore(leases, _permits) => {
-                if self.engine.observer().tolerate(leases.wait(deadline)).is_none() {
-                    deadline.sleep(WRITE_POLL);
-                }
-                None
-            }
         }
     }
 

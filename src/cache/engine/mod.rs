@@ -1,11 +1,14 @@
 //! Joins memory and the store. A hit starts here, a miss in `load`, and a write in `write`.
 
+mod claim;
 mod commit;
+mod conditional;
 pub(crate) mod follower;
 pub(crate) mod link;
 pub(crate) mod load;
 mod read;
 mod replay;
+mod update;
 pub(crate) mod workers;
 pub(crate) mod write;
 
@@ -41,6 +44,14 @@ pub(crate) enum Publisher {
     Backplane(Link),
 }
 
+/// Whether every process that can see a key also sees a conditional write to it as one step.
+#[derive(Clone, Copy)]
+pub(crate) enum Atomicity {
+    Complete,
+    /// With what the set-up lacks.
+    Partial(&'static str),
+}
+
 pub(crate) struct Engine<V> {
     pub(crate) l1: Arc<L1<V>>,
     pub(crate) l2: L2,
@@ -48,6 +59,7 @@ pub(crate) struct Engine<V> {
     /// A record with another version is a miss.
     pub(crate) value_version: u32,
     pub(crate) publisher: Publisher,
+    pub(crate) atomicity: Atomicity,
     /// Only for a cache that was built on a server.
     pub(crate) log_reader: Option<Arc<LogReader>>,
     /// The same for all handles that wait for each other's loaders.

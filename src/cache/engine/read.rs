@@ -169,7 +169,13 @@ impl<V: Value> Engine<V> {
         Ok(noted)
     }
 
-    fn check(&self, key: &str, found: Found, epoch: Option<u64>, now: Timestamp) -> Stored {
+    pub(super) fn check(
+        &self,
+        key: &str,
+        found: Found,
+        epoch: Option<u64>,
+        now: Timestamp,
+    ) -> Stored {
         let is_usable =
             |it: &Record| it.is_current(epoch, now) && it.value_version == self.value_version;
         let check = |bytes| Ok(Some(Record::decode(key, bytes)?).filter(is_usable));
@@ -265,8 +271,8 @@ impl<V: Value> Engine<V> {
 }
 
 /// What the store holds for a key.
-struct Stored {
-    replaces: Replaces,
+pub(super) struct Stored {
+    pub(super) replaces: Replaces,
     /// A whole record that nothing has invalidated.
-    valid: Result<Option<Record>>,
+    pub(super) valid: Result<Option<Record>>,
 }

@@ -184,7 +184,7 @@ impl<V: Value> Engine<V> {
         self.observer().record(kind, target.name(), None);
     }
 
-    pub(super) fn name_cache(&self, error: Error) -> Error {
+    pub(crate) fn name_cache(&self, error: Error) -> Error {
         error.at(format_args!("cache {:?}", self.observer().cache))
     }
 

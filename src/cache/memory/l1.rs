@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use super::in_flight::{InFlight, KeyWatch, LoadPermit, Since, Version};
 use super::map::{BoundedMap, Removal};
 use super::tags::{TagFlags, Tags, TagsPosition};
-use crate::Target;
 use crate::base::clock::{Clock, Timestamp};
 use crate::base::sys;
 use crate::cache::model::entry::CachedValue;
@@ -18,6 +17,7 @@ use crate::parts::change_log::{Change, Mark, NameHash, WritesUnderWay};
 use crate::parts::tables::Tables;
 use crate::parts::trust::Trust;
 use crate::parts::versions::Counter;
+use crate::{Action, Target};
 
 pub(crate) type Weigher<V> = Box<dyn Fn(&str, &V) -> u64 + Send + Sync>;
 
@@ -387,14 +387,33 @@ impl<V: Clone + Send + Sync> L1<V> {
 
     /// Like [`evict`](Self::evict), but keeps the copy as a fallback, for a cache with no store.
     pub(crate) fn expire(&self, key: &str) {
-        let now = self.clock.now();
-        let expire = || {
-            if let Some(mut copy) = self.map.get(key, |copy| Some(copy.clone())) {
-                copy.cached.freshness.expire(now);
-                self.map.replace(key, copy);
+        self.edit(|| self.in_flight.change(NameHash::of(key), || self.expire_copy(key)));
+    }
+
+    fn expire_copy(&self, key: &str) {
+        if let Some(mut copy) = self.map.get(key, |copy| Some(copy.clone())) {
+            copy.cached.freshness.expire(self.clock.now());
+            self.map.replace(key, copy);
+        }
+    }
+
+    /// Expires or removes the copy, and says so, unless a write or a load came after `snapshot`.
+    pub(crate) fn invalidate_if_unchanged(
+        &self,
+        key: &str,
+        snapshot: &KeySnapshot,
+        action: Action,
+    ) -> bool {
+        let invalidate = |since| {
+            let is_unchanged = since == Since::Unchanged && self.has_version_of(snapshot);
+            match action {
+                _ if !is_unchanged => {}
+                Action::Expire => self.expire_copy(key),
+                Action::Remove | Action::Set => self.map.remove(key),
             }
+            is_unchanged
         };
-        self.edit(|| self.in_flight.change(NameHash::of(key), expire));
+        self.edit(|| snapshot.watch.change(None, invalidate))
     }
 
     /// Runs `change`, which takes locks. The values that it replaces are dropped only afterwards,

@@ -3,6 +3,7 @@
 mod batches;
 mod bounds;
 mod coherence;
+mod conditional;
 mod config;
 mod disk;
 mod exactness;
@@ -11,6 +12,7 @@ mod lifetimes;
 mod loaders;
 mod notifications;
 mod takeover;
+mod updates;
 #[cfg(unix)]
 mod users;
 mod values;

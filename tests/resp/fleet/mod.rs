@@ -2,6 +2,7 @@
 
 mod acl;
 mod backplane;
+mod conditional;
 mod convergence;
 mod foreign;
 mod interruptions;

@@ -1,0 +1,209 @@
+//! Writes that depend on a key's present value.
+//!
+//! 1. Read the value from the store, never from memory, which may be behind another host.
+//! 2. Let the caller decide what to write.
+//! 3. Make that write in one step with a check that the record is still the same, or go back to 1.
+//!
+//! A failure is never made good by a removal, as that of a plain write is. The old value is not
+//! outdated, and may be a count that must not start again.
+
+use std::time::Duration;
+
+use super::read::Noting;
+use super::write::{Write, entry_write, on_panic};
+use super::{Engine, Value};
+use crate::base::wait::Deadline;
+use crate::cache::memory::l1::{KeySnapshot, Levels};
+use crate::cache::model::entry::CachedValue;
+use crate::cache::model::freshness::Freshness;
+use crate::cache::model::record::Record;
+use crate::cache::store::backlog::Pending;
+use crate::cache::store::markers::generation;
+use crate::parts::backend::{Address, Backend, EntryWrite, Replaces};
+use crate::parts::change_log::Mark;
+use crate::{Error, ErrorKind, Expiry, Outcome, Result};
+
+/// While other writes keep coming first, a caller tries as long as it would wait, within these.
+const FEWEST_ATTEMPTS: usize = 8;
+const MOST_ATTEMPTS: usize = 1024;
+
+/// What step 1 found, apart from the value.
+pub(super) struct Basis {
+    snapshot: KeySnapshot,
+    replaces: Replaces,
+    /// The record of the fresh value, in a cache with a store.
+    record: Option<Record>,
+}
+
+/// Has an item for each attempt that a caller with this `patience` may make.
+pub(super) fn attempts(patience: Duration) -> impl Iterator {
+    let deadline = Deadline::after(patience);
+    (0..MOST_ATTEMPTS).take_while(move |made| *made < FEWEST_ATTEMPTS || !deadline.has_passed())
+}
+
+pub(super) fn out_of_attempts() -> Error {
+    Error::new(ErrorKind::Timeout, "other writes keep changing the key first")
+}
+
+impl<V: Value> Engine<V> {
+    /// Makes `write`, an expiry or a removal of `key`, if the fresh value `matches`.
+    pub(crate) fn invalidate_if<'k>(
+        &self,
+        key: &'k str,
+        write: fn(&'k str) -> Write<'k, V>,
+        mut matches: impl FnMut(&V) -> bool,
+        patience: Duration,
+    ) -> Result<bool> {
+        for _ in attempts(patience) {
+            let (fresh, basis) = self.read_fresh(key)?;
+            if !fresh.is_some_and(|(value, _)| matches(&value)) {
+                return Ok(false);
+            }
+            if self.write_if_unchanged(key, write(key), basis)? {
+                return Ok(true);
+            }
+        }
+        Err(out_of_attempts())
+    }
+
+    /// Step 1. Unlike any other read, it fails if the store does.
+    pub(super) fn read_fresh(&self, key: &str) -> Result<(Option<(V, Freshness)>, Basis)> {
+        let (cached, mut basis) = match self.l1.levels {
+            Levels::MemoryAndStore => self.read_record(key).map_err(Error::not_applied)?,
+            Levels::MemoryOnly => {
+                let read = self.read(&[key], |_| true, Noting::Nothing).0.remove(0);
+                let replaces = Replaces::Anything;
+                (read.cached, Basis { snapshot: read.snapshot, replaces, record: None })
+            }
+        };
+        let fresh = cached.filter(|cached| cached.freshness.is_fresh(self.now()));
+        let fresh = fresh.and_then(|cached| Some((cached.value?, cached.freshness)));
+        basis.record.take_if(|_| fresh.is_none());
+        Ok((fresh, basis))
+    }
+
+    fn read_record(&self, key: &str) -> Result<(Option<CachedValue<V>>, Basis)> {
+        self.upkeep();
+        self.l1.catch_up();
+        let snapshot = self.l1.snapshot(key, None);
+        let mut found = self.l2.read(&[Address::Entry(key), Address::Epoch])?;
+        let stored = self.check(key, found.remove(0), generation(&found[0])?, self.now());
+        let record = match stored.valid? {
+            Some(record) if self.markers().verify(&[&record.freshness])?[0] => Some(record),
+            _ => None,
+        };
+        let decode = |record: &Record| {
+            let value = record.value().map(|(bytes, form)| self.codec.decode(bytes, form));
+            Ok::<_, Error>(CachedValue {
+                value: value.transpose()?,
+                freshness: record.freshness.clone(),
+            })
+        };
+        let cached = record.as_ref().map(decode).transpose()?;
+        // A caller whose value has been replaced already must not get it from memory again.
+        self.l1.keep_read(key, &snapshot, cached.clone());
+        Ok((cached, Basis { snapshot, replaces: stored.replaces, record }))
+    }
+
+    /// Step 3. It says whether the write was made.
+    pub(super) fn write_if_unchanged(
+        &self,
+        key: &str,
+        write: Write<'_, V>,
+        basis: Basis,
+    ) -> Result<bool> {
+        let subject @ (target, _) = write.subject();
+        let steps = || {
+            let is_made = match self.l1.levels {
+                Levels::MemoryAndStore => self.replace_in_store(key, write, basis)?,
+                Levels::MemoryOnly => self.replace_in_memory(key, write, &basis.snapshot)?,
+            };
+            if is_made {
+                self.publish(&[subject])?;
+                self.count_write(subject);
+            }
+            Ok(is_made)
+        };
+        // The write may have landed, so the others must at least read the store again.
+        let announce_later = || self.queue(target, Pending::Publication);
+        on_panic(steps, announce_later).inspect_err(|error: &Error| {
+            if error.outcome() == Outcome::Uncertain {
+                announce_later();
+            }
+        })
+    }
+
+    fn replace_in_memory(
+        &self,
+        key: &str,
+        write: Write<'_, V>,
+        seen: &KeySnapshot,
+    ) -> Result<bool> {
+        let (target, action) = write.subject();
+        self.l1.catch_up();
+        let is_made = match write {
+            Write::Set(_, new) => self.l1.keep_loaded(key, seen, new.for_memory().0),
+            _ => self.l1.invalidate_if_unchanged(key, seen, action),
+        };
+        if is_made {
+            self.l1.log_write(&[target], |_, _| (), || self.l2.revoke(key)).1?;
+        }
+        Ok(is_made)
+    }
+
+    fn replace_in_store(
+        &self,
+        key: &str,
+        mut write: Write<'_, V>,
+        mut basis: Basis,
+    ) -> Result<bool> {
+        let ((target, _), mut is_made) = (write.subject(), false);
+        let snapshot = |_, own: Option<&Mark<'_>>| self.l1.snapshot(key, own);
+        let (snapshots, outcome) = self.l1.log_write(&[target], snapshot, || {
+            // This runs again if the log was replaced meanwhile, and must not take effect twice.
+            is_made = is_made || self.rewrite(key, &mut write, &mut basis)?;
+            Ok(())
+        });
+        match write {
+            _ if !is_made => {}
+            Write::Set(_, new) => {
+                self.l1.keep_written(key, &snapshots[0], outcome.is_ok().then(|| new.for_memory()));
+                self.l1.note_churn(self.l2.backend.churn());
+            }
+            _ => self.l1.evict(target),
+        }
+        outcome.map(|()| is_made)
+    }
+
+    fn rewrite(&self, key: &str, write: &mut Write<'_, V>, basis: &mut Basis) -> Result<bool> {
+        if !self.carry_markers(write, basis.record.as_ref()).map_err(Error::not_applied)? {
+            return Ok(false);
+        }
+        let (Write::Expire(_), Some(record)) = (&write, &mut basis.record) else {
+            return self.l2.rewrite(&entry_write(write), &basis.replaces);
+        };
+        let now = self.now();
+        record.freshness.expire(now);
+        let kept_until = record.freshness.kept_until;
+        let record =
+            (now < kept_until).then(|| (record.encode(key), Expiry::between(now, kept_until)));
+        self.l2.rewrite(&EntryWrite { key, record }, &basis.replaces)
+    }
+
+    /// Says whether `old` has escaped every `clear` and tag removal, which leave its record alone.
+    ///
+    /// A value that is made from it depends on the same markers, so a later one takes that too.
+    fn carry_markers(&self, write: &mut Write<'_, V>, old: Option<&Record>) -> Result<bool> {
+        let Some(old) = old else {
+            return self.attach_markers(std::slice::from_mut(write)).map(|()| true);
+        };
+        if let Write::Set(_, new) = write {
+            new.record.iter_mut().for_each(|record| record.epoch = old.epoch);
+            if new.freshness.kept_until > old.freshness.kept_until {
+                self.markers().prolong(&new.freshness, self.now())?;
+            }
+        }
+        Ok(generation(&self.l2.read_one(Address::Epoch))? == Some(old.epoch)
+            && self.markers().verify(&[&old.freshness])?[0])
+    }
+}
