@@ -48,8 +48,8 @@ pub use base::access::{Access, Filesystem};
 pub use base::clock::TestClock;
 pub use base::error::{Error, ErrorKind, LoadError, Outcome, Result};
 pub use cache::{
-    Answer, Cache, CacheBuilder, Codec, Entry, EntryInfo, Event, EventKind, LoadGuard, Lookup,
-    OnWaitTimeout, Options, RawBytes, Stats,
+    Answer, Cache, CacheBuilder, Codec, Entry, EntryInfo, Event, EventKind, KeyedCache, LoadGuard,
+    Lookup, OnWaitTimeout, Options, RawBytes, Stats,
 };
 pub use host::{
     Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder, FileStore,

@@ -13,6 +13,7 @@ pub use api::cache::Cache;
 pub use api::guard::{LoadGuard, Lookup};
 pub use api::info::EntryInfo;
 pub(crate) use api::info::describe;
+pub use api::keyed::KeyedCache;
 pub use model::answer::Answer;
 pub use model::codec::{Codec, RawBytes};
 pub use model::entry::Entry;

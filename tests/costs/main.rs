@@ -185,3 +185,12 @@ fn replaced_values_do_not_pile_up_in_each_thread() {
     cache.remove("key").unwrap();
     assert_eq!(Arc::strong_count(&value), 1);
 }
+
+#[test]
+fn a_hit_with_a_typed_key_allocates_nothing() {
+    let cache = Cache::builder("costs").build().unwrap().keyed::<(u32, &str)>();
+    let language = String::from("en");
+    let hit = || assert_eq!(cache.get_or_compute(&(7, &language), || 1_u64).unwrap(), 1);
+    (0..2).for_each(|_| hit());
+    assert_eq!(tally(hit).calls, 0);
+}

@@ -8,7 +8,7 @@ use crate::{Answer, Cache, Entry, Error, LoadError, Result};
 
 pub(super) const MAX_KEYS: usize = 65_536;
 
-pub(super) fn check_count(count: usize) -> Result<()> {
+fn check_count(count: usize) -> Result<()> {
     if count > MAX_KEYS {
         return Err(Error::invalid(format!(
             "the batch has too many keys; the limit is {MAX_KEYS}"

@@ -9,4 +9,5 @@ pub(crate) mod guard;
 pub(crate) mod info;
 #[cfg(test)]
 mod interleavings;
+pub(crate) mod keyed;
 mod wiring;

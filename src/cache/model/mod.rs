@@ -4,6 +4,7 @@ pub(crate) mod answer;
 pub(crate) mod codec;
 pub(crate) mod entry;
 pub(crate) mod freshness;
+pub(crate) mod key_text;
 mod msgpack;
 pub(crate) mod options;
 pub(crate) mod record;

@@ -3,3 +3,4 @@
 mod bounds;
 mod core_api;
 mod loader_errors;
+mod typed_keys;
