@@ -47,6 +47,8 @@ mod resp;
 pub use base::access::{Access, Filesystem};
 pub use base::clock::TestClock;
 pub use base::error::{Error, ErrorKind, LoadError, Outcome, Result};
+#[doc(hidden)]
+pub use cache::memo as __memo;
 pub use cache::{
     Answer, Cache, CacheBuilder, Codec, Entry, EntryInfo, Event, EventKind, KeyedCache, LoadGuard,
     Lookup, OnWaitTimeout, Options, RawBytes, Stats,

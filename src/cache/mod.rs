@@ -14,6 +14,7 @@ pub use api::guard::{LoadGuard, Lookup};
 pub use api::info::EntryInfo;
 pub(crate) use api::info::describe;
 pub use api::keyed::KeyedCache;
+pub use api::memo;
 pub use model::answer::Answer;
 pub use model::codec::{Codec, RawBytes};
 pub use model::entry::Entry;

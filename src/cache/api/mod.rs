@@ -10,4 +10,5 @@ pub(crate) mod info;
 #[cfg(test)]
 mod interleavings;
 pub(crate) mod keyed;
+pub mod memo;
 mod wiring;

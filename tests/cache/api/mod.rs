@@ -3,4 +3,5 @@
 mod bounds;
 mod core_api;
 mod loader_errors;
+mod memoize;
 mod typed_keys;

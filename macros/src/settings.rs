@@ -1,0 +1,89 @@
+//! What is written between the attribute's parentheses.
+
+use std::time::Duration;
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::meta::ParseNestedMeta;
+use syn::parse::Parser;
+use syn::{Error, Expr, ExprLit, Ident, Lit, Result};
+
+#[derive(Default)]
+pub struct Settings {
+    /// An expression of the type `Duration`.
+    pub ttl: Option<TokenStream>,
+    pub skipped: Vec<Ident>,
+    pub version: Option<Expr>,
+    pub directory: Option<Expr>,
+    pub name: Option<Expr>,
+    pub cache: Option<Expr>,
+}
+
+impl Settings {
+    pub fn parse(tokens: TokenStream) -> Result<Self> {
+        let mut settings = Self::default();
+        syn::meta::parser(|setting| settings.add(&setting)).parse2(tokens)?;
+        match &settings {
+            Self { cache: Some(_), directory: Some(directory), .. } => Err(Error::new_spanned(
+                directory,
+                "a cache of your own has its own directory; remove `directory` or `cache`",
+            )),
+            Self { cache: Some(_), version: Some(version), .. } => Err(Error::new_spanned(
+                version,
+                "give a cache of your own its version with `value_version` on its builder",
+            )),
+            _ => Ok(settings),
+        }
+    }
+
+    fn add(&mut self, setting: &ParseNestedMeta<'_>) -> Result<()> {
+        let value = || setting.value()?.parse::<Expr>();
+        let name = setting.path.to_token_stream().to_string();
+        let is_repeated = match name.as_str() {
+            "ttl" => self.ttl.replace(lifetime(value()?)?).is_some(),
+            "version" => self.version.replace(value()?).is_some(),
+            "directory" => self.directory.replace(value()?).is_some(),
+            "name" => self.name.replace(value()?).is_some(),
+            "cache" => self.cache.replace(value()?).is_some(),
+            "skip" if setting.input.peek(syn::token::Paren) => {
+                return setting.parse_nested_meta(|argument| {
+                    self.skipped.push(argument.path.require_ident()?.clone());
+                    Ok(())
+                });
+            }
+            other => return Err(setting.error(advice(other))),
+        };
+        if is_repeated { Err(setting.error(format!("`{name}` is given twice"))) } else { Ok(()) }
+    }
+}
+
+/// Most of these names are settings of the `cached` crate.
+fn advice(unknown: &str) -> &'static str {
+    match unknown {
+        "skip" => "name the arguments in parentheses, as in `skip(db, logger)`",
+        "time" => "the lifetime is called `ttl`, as in `ttl = \"60s\"`",
+        "result" => "remove this: only the `Ok` value of a `Result` is ever cached",
+        "option" => "`None` is cached too; return a `Result` for what must not be",
+        "sync_writes" => "remove this: callers always wait for one run of the function",
+        "key" | "convert" => "the arguments are the key; leave some out with `skip(name)`",
+        "size" | "capacity" => "build a `Cache` with that `capacity`, and name it in `cache = ...`",
+        _ => "the settings are `ttl`, `skip`, `version`, `directory`, `name` and `cache`",
+    }
+}
+
+fn lifetime(value: Expr) -> Result<TokenStream> {
+    let Expr::Lit(ExprLit { lit, .. }) = &value else { return Ok(value.into_token_stream()) };
+    let lifetime = match lit {
+        Lit::Int(seconds) if seconds.suffix().is_empty() => {
+            Some(Duration::from_secs(seconds.base10_parse()?))
+        }
+        Lit::Str(text) => humantime::parse_duration(&text.value()).ok(),
+        _ => None,
+    };
+    let Some(lifetime) = lifetime.filter(|lifetime| lifetime.as_millis() > 0) else {
+        let advice = "give a lifetime of at least 1 ms, such as \"90s\", \"10m\" or \"1h 30m\"";
+        return Err(Error::new_spanned(value, advice));
+    };
+    let (seconds, nanoseconds) = (lifetime.as_secs(), lifetime.subsec_nanos());
+    Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)))
+}
