@@ -50,14 +50,16 @@ pub use base::error::{Error, ErrorKind, LoadError, Outcome, Result};
 #[doc(hidden)]
 pub use cache::memo as __memo;
 pub use cache::{
-    Answer, Cache, CacheBuilder, Codec, Entry, EntryInfo, Event, EventKind, KeyedCache, LoadGuard,
-    Lookup, OnWaitTimeout, Options, RawBytes, Stats,
+    Answer, Cache, CacheBuilder, Codec, Entry, Event, EventKind, KeyedCache, LoadGuard, Lookup,
+    OnWaitTimeout, Options, RawBytes, Stats,
 };
 pub use host::{
     Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder, FileStore,
     FileStoreBuilder,
 };
-pub use inspect::Inspector;
+#[doc(hidden)]
+pub use inspect::admin as __admin;
+pub use inspect::{EntryInfo, Inspector};
 pub use parts::backplane::{Backplane, Notification, Notifier, Subscription};
 pub use parts::expiry::Expiry;
 pub use parts::locker::{LockGuard, Locker};

@@ -1,7 +1,7 @@
 //! State that belongs to one process, and must not be carried into a forked child.
 
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::thread;
 
 use crate::base::sys;
@@ -65,6 +65,30 @@ impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
         std::mem::forget(lock(&self.0).take_if(|(origin, _)| !origin.is_here()));
     }
+}
+
+/// Something with work to do when the process exits. A cache in a static is never dropped, and
+/// `exit` drops nothing.
+pub(crate) trait AtExit: Send + Sync {
+    fn at_exit(&self);
+}
+
+/// This holds for this process only, and not for a forked child.
+pub(crate) fn call_at_exit(value: &Arc<impl AtExit + 'static>) {
+    static WAITING: PerProcess<Mutex<Vec<Weak<dyn AtExit>>>> = PerProcess::new();
+    extern "C" fn call_all() {
+        let call_all = || {
+            let waiting = std::mem::take(&mut *lock(&WAITING.get()));
+            waiting.iter().filter_map(Weak::upgrade).for_each(|value| value.at_exit());
+        };
+        std::panic::catch_unwind(call_all).ok();
+    }
+    static REGISTER: Once = Once::new();
+    REGISTER.call_once(|| sys::at_exit(call_all));
+    let waiting = WAITING.get();
+    let mut waiting = lock(&waiting);
+    waiting.retain(|value| value.strong_count() > 0);
+    waiting.push(Arc::downgrade(value) as _);
 }
 
 /// A random number that a forked child does not repeat.

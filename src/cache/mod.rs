@@ -11,8 +11,6 @@ pub(crate) mod store;
 pub use api::builder::CacheBuilder;
 pub use api::cache::Cache;
 pub use api::guard::{LoadGuard, Lookup};
-pub use api::info::EntryInfo;
-pub(crate) use api::info::describe;
 pub use api::keyed::KeyedCache;
 pub use api::memo;
 pub use model::answer::Answer;

@@ -1,12 +1,15 @@
 //! What a cache counts, and the events that it sends as it does.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 use thread_local::ThreadLocal;
 
-use crate::base::process::lock;
+use crate::base::process::{AtExit, call_at_exit, lock};
+use crate::base::sys;
+use crate::parts::change_log::Total;
+use crate::parts::tables::Tables;
 use crate::{Error, Result};
 
 const EVENT_CAPACITY: usize = 1024;
@@ -141,15 +144,28 @@ impl Event {
 #[error("the circuit breaker is open")]
 pub(crate) struct Refusal;
 
-/// On a cache line of its own, which only its thread writes.
+/// A thread passes its hits on whenever they have grown by one in this many, or by the most.
+const EXPORT_SHARE: u64 = 64;
+const MOST_UNEXPORTED: u64 = 4096;
+
+/// On a cache line of its own, so that a hit writes nothing that is shared.
 #[derive(Default)]
 #[repr(align(128))]
-struct ThreadHits(AtomicU64);
+struct ThreadHits {
+    /// Only their thread writes these two.
+    count: AtomicU64,
+    export_at: AtomicU64,
+    exported: AtomicU64,
+}
 
 pub(crate) struct Observer {
     pub(crate) cache: String,
     hits: ThreadLocal<ThreadHits>,
     counts: [AtomicU64; NAMES.len()],
+    /// Where the processes on a directory add up their counts.
+    tables: Option<Arc<Tables>>,
+    /// The process whose hits these are, as a count of forks.
+    counted_in: AtomicU64,
     #[cfg(feature = "metrics")]
     metrics: [metrics::Counter; NAMES.len()],
     has_listeners: AtomicBool,
@@ -157,38 +173,66 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub(crate) fn new(cache: &str) -> Self {
-        Self {
+    pub(crate) fn new(cache: &str, tables: Option<Arc<Tables>>) -> Arc<Self> {
+        let observer = Arc::new(Self {
             cache: cache.to_owned(),
             hits: ThreadLocal::new(),
             counts: std::array::from_fn(|_| AtomicU64::new(0)),
+            tables,
+            counted_in: sys::forks().into(),
             #[cfg(feature = "metrics")]
             metrics: std::array::from_fn(
                 |index| metrics::counter!(format!("hostcache_{}_total", NAMES[index]), "cache" => cache.to_owned()),
             ),
             has_listeners: AtomicBool::new(false),
             listeners: Mutex::default(),
-        }
+        });
+        observer.tables.iter().for_each(|_| call_at_exit(&observer));
+        observer
     }
 
     #[inline]
     pub(crate) fn count_hit(&self) {
-        let hits = &self.hits.get_or_default().0;
-        hits.store(hits.load(Relaxed) + 1, Relaxed);
+        let hits = self.hits.get_or_default();
+        let count = hits.count.load(Relaxed) + 1;
+        hits.count.store(count, Relaxed);
+        if count > hits.export_at.load(Relaxed) {
+            hits.export_at.store(count + MOST_UNEXPORTED.min(count / EXPORT_SHARE), Relaxed);
+            self.export(hits);
+        }
     }
 
     pub(crate) fn hits(&self) -> u64 {
-        self.hits.iter().map(|hits| hits.0.load(Relaxed)).sum()
+        self.hits.iter().map(|hits| hits.count.load(Relaxed)).sum()
     }
 
-    /// Hits reach the metrics in batches, off the hit path.
+    /// Hits reach the directory and the metrics in batches.
     pub(crate) fn export_hits(&self) {
-        #[cfg(feature = "metrics")]
-        {
-            let hits = self.hits();
-            let exported = self.counts[L1_HITS].fetch_max(hits, Relaxed);
-            self.metrics[L1_HITS].increment(hits.saturating_sub(exported));
+        self.hits.iter().for_each(|hits| self.export(hits));
+    }
+
+    #[cold]
+    fn export(&self, hits: &ThreadHits) {
+        let count = hits.count.load(Relaxed);
+        let new = count.saturating_sub(hits.exported.fetch_max(count, Relaxed));
+        if new > 0 && self.counted_in.load(Relaxed) == sys::forks() {
+            self.add_to_total(Total::Hits, new);
+            #[cfg(feature = "metrics")]
+            self.metrics[L1_HITS].increment(new);
         }
+    }
+
+    /// In a forked child, leaves the hits so far for the parent to pass on.
+    pub(crate) fn resume_after_fork(self: &Arc<Self>) {
+        self.export_hits();
+        self.counted_in.store(sys::forks(), Relaxed);
+        self.tables.iter().for_each(|_| call_at_exit(self));
+    }
+
+    fn add_to_total(&self, total: Total, amount: u64) {
+        self.tables
+            .iter()
+            .for_each(|tables| _ = tables.log().total(total).fetch_add(amount, Relaxed));
     }
 
     fn count(&self, index: usize) {
@@ -206,6 +250,14 @@ impl Observer {
 
     pub(crate) fn record(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
         self.count(kind as usize);
+        match kind {
+            EventKind::L2Hit => self.add_to_total(Total::Hits, 1),
+            EventKind::Miss => self.add_to_total(Total::Misses, 1),
+            EventKind::Load => self.add_to_total(Total::Loads, 1),
+            EventKind::LoadFailure => self.add_to_total(Total::LoadFailures, 1),
+            EventKind::Wait => self.add_to_total(Total::Waits, 1),
+            _ => {}
+        }
         if !self.has_listeners.load(Relaxed) {
             return;
         }
@@ -241,5 +293,17 @@ impl Observer {
     /// The result's value, with a failure swallowed as the store's.
     pub(crate) fn tolerate<T>(&self, result: Result<T>) -> Option<T> {
         result.inspect_err(|error| self.swallow(EventKind::StoreError, error)).ok()
+    }
+}
+
+impl AtExit for Observer {
+    fn at_exit(&self) {
+        self.export_hits();
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.export_hits();
     }
 }

@@ -7,6 +7,7 @@ use super::folder::Folder;
 use super::names::escape;
 use super::store::ensure_migrated;
 use super::table::{Table, TableFile};
+use crate::base::clock::Clock;
 use crate::base::process::random;
 use crate::base::sys::FileRole;
 use crate::parts::tables::{Liveness, Mapped, Tables};
@@ -27,7 +28,7 @@ impl StoreName {
     pub(crate) const CUSTOM: &str = "a custom store";
 }
 
-const CHANGES: Table = Table { name: "changes", magic: *b"HCCHLOG", version: 1 };
+pub(super) const CHANGES: Table = Table { name: "changes", magic: *b"HCCHLOG", version: 1 };
 const VERSIONS: Table = Table { name: "versions", magic: *b"HCVERSN", version: 1 };
 
 /// Joins the cache `name`, whose second level is `store`.
@@ -59,7 +60,7 @@ fn open_tables(directory: &Directory, name: &str, store: &str) -> Result<(Mapped
         Some(VERSIONS.open(&folder, random())?)
     }
     .unzip();
-    let (log, log_file) = CHANGES.open(&folder, 0)?;
+    let (log, log_file) = CHANGES.open(&folder, Clock::System.now().0)?;
     let is_current =
         move || log_file.is_current() && versions_file.iter().all(TableFile::is_current);
     Ok((Mapped { log, versions }, Arc::new(is_current)))

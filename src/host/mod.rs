@@ -4,6 +4,7 @@ mod cache_folder;
 mod directory;
 mod flock;
 mod folder;
+pub(crate) mod footprint;
 mod locker;
 pub(crate) mod mailbox;
 mod names;

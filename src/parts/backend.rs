@@ -9,7 +9,6 @@
 //!
 //! So a load that began before a write cannot be stored after it.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -185,13 +184,6 @@ pub(crate) trait Leases: Send {
 
     /// Lets the leases lapse instead of ending them on drop, because the store does not answer.
     fn abandon(&mut self) {}
-}
-
-/// A backend whose entries a tool can read, without renewing them or counting a use.
-pub(crate) trait Browse {
-    fn peek(&self, address: Address<'_>) -> Found;
-
-    fn scan(&self, visit: &mut dyn FnMut(&str, Found) -> ControlFlow<()>) -> Result<()>;
 }
 
 /// A store as one cache's shared level.

@@ -8,18 +8,23 @@
 //! lock, so a frozen process holds up no other. A mark does lapse, so that a dead writer's key is
 //! cached again, and a writer that was only frozen for that long logs its write a second time.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Target;
+use crate::base::clock::Timestamp;
 use crate::base::sys;
 
 pub(crate) const LOG_WORDS: usize = 16_384;
 
+const CREATED_AT: usize = 1;
 const CHURN: usize = 2;
-/// On a cache line of its own. Positions count up through all laps.
+const FIRST_TOTAL: usize = 3;
+/// It shares its cache line with nothing that changes often. Positions count up through all laps.
 const HEAD: usize = 8;
+const CLEARED_AT: usize = 9;
 const FIRST_MARK: usize = 16;
 const MARKS_PER_GROUP: usize = 32;
 /// Group 0 is for tags and `clear`.
@@ -102,6 +107,16 @@ impl Change {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Churn(pub(crate) u8);
 
+/// What the processes on a directory count together, for the command line.
+#[derive(Clone, Copy)]
+pub(crate) enum Total {
+    Hits,
+    Misses,
+    Loads,
+    LoadFailures,
+    Waits,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct ChangeLog<'a>(pub(crate) &'a [AtomicU64; LOG_WORDS]);
 
@@ -121,6 +136,9 @@ impl<'a> ChangeLog<'a> {
     /// Returns the change's position. The head moves only over a whole change, and anyone moves it
     /// for a writer that stopped in between.
     pub(crate) fn append(self, change: Change) -> u64 {
+        if change == Change::All {
+            self.0[CLEARED_AT].store(sys::coarse_wall_millis(), Relaxed);
+        }
         loop {
             let position = self.head();
             let (word, lap) = self.place(position);
@@ -178,6 +196,19 @@ impl<'a> ChangeLog<'a> {
         WritesUnderWay(
             live.map(|mark| mark >> TIME_BITS).filter(|name| !is_other_key(name)).collect(),
         )
+    }
+
+    pub(crate) fn total(self, total: Total) -> &'a AtomicU64 {
+        &self.0[FIRST_TOTAL + total as usize]
+    }
+
+    /// The totals count from then.
+    pub(crate) fn created_at(self) -> Timestamp {
+        Timestamp(self.0[CREATED_AT].load(Relaxed))
+    }
+
+    pub(crate) fn cleared_at(self) -> Option<Timestamp> {
+        Some(Timestamp(self.0[CLEARED_AT].load(Relaxed))).filter(|time| *time > Timestamp::ZERO)
     }
 
     pub(crate) fn churn(self) -> Churn {

@@ -2,7 +2,9 @@
 
 pub(crate) mod backend;
 pub(crate) mod backplane;
+pub(crate) mod browse;
 pub(crate) mod change_log;
+pub(crate) mod claimant;
 pub(crate) mod expiry;
 pub(crate) mod locker;
 pub(crate) mod message;

@@ -12,6 +12,8 @@ use crate::base::process::random;
 use crate::base::wait::Deadline;
 use crate::{ErrorKind, Result};
 
+pub(super) const TOKEN_BYTES: usize = 32;
+
 pub(super) fn new_token() -> Vec<u8> {
     format!("{:016x}{:016x}", random(), random()).into_bytes()
 }

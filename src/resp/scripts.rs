@@ -278,3 +278,10 @@ pub(super) const AWAIT_MEMBERS: &str = script!(
     "end",
     "return last + 1 - now",
 );
+
+/// Keys: log, members. Returns the time, the table and the latest entries, and changes nothing.
+pub(super) const LIST_MEMBERS: &str = script!(
+    "local time = call('TIME')",
+    "local entries = call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', '2048')",
+    "return {time[1] * 1000 + math.floor(time[2] / 1000), call('HGETALL', KEYS[2]), entries}",
+);

@@ -6,7 +6,6 @@ pub(crate) mod builder;
 pub(crate) mod cache;
 mod conditional;
 pub(crate) mod guard;
-pub(crate) mod info;
 #[cfg(test)]
 mod interleavings;
 pub(crate) mod keyed;

@@ -111,7 +111,8 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             trust: strict.map(|strict| strict.trust.clone()),
         };
         let clock = self.clock.clone().map_or(Clock::System, Clock::Test);
-        Ok(Arc::new(L1::new(settings, levels, tables, clock, Arc::new(Observer::new(&self.name)))))
+        let observer = Observer::new(&self.name, tables.clone());
+        Ok(Arc::new(L1::new(settings, levels, tables, clock, observer)))
     }
 
     fn open_publisher(

@@ -39,7 +39,14 @@ impl<V: Clone + Send + Sync> L1<V> {
     }
 
     fn apply_up_to(&self, log: ChangeLog<'_>, end: u64) {
-        if log.replay(self.applied.load(SeqCst), end, |change| self.apply(change)).is_none() {
+        let apply = |change| {
+            self.apply(change);
+            // It is the last entry in the log of a cache that was dropped.
+            if change == Change::All {
+                self.upkept_at.store(0, SeqCst);
+            }
+        };
+        if log.replay(self.applied.load(SeqCst), end, apply).is_none() {
             self.drop_all();
         }
         self.map.set_churn(log.churn());

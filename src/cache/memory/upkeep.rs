@@ -88,6 +88,7 @@ impl<V: Clone + Send + Sync> L1<V> {
         }
         if self.upkept_forks.load(Acquire) != sys::forks() {
             self.in_flight.end_all_loads();
+            self.observer.resume_after_fork();
         }
         if let Err(error) = more() {
             self.observer.swallow(EventKind::BackplaneError, &error);

@@ -37,11 +37,18 @@ pub(crate) fn encode<V: Serialize>(value: &V) -> Result<(Vec<u8>, Form)> {
 }
 
 pub(crate) fn decode<V: DeserializeOwned>(bytes: &[u8], form: Form) -> Result<V> {
-    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
-    deserializer.set_max_depth(MAX_DEPTH);
+    let deserializer = || {
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
+        deserializer.set_max_depth(MAX_DEPTH);
+        deserializer
+    };
+    let readable = || V::deserialize(&mut deserializer().with_human_readable());
     match form {
-        Form::Compact => V::deserialize(&mut deserializer),
-        Form::Readable => V::deserialize(&mut deserializer.with_human_readable()),
+        // The command line stores JSON with no type to tell it that the value has two forms.
+        Form::Compact => {
+            V::deserialize(&mut deserializer()).or_else(|error| readable().or(Err(error)))
+        }
+        Form::Readable => readable(),
     }
     .map_err(Error::other)
 }

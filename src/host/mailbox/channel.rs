@@ -6,7 +6,7 @@ use crate::host::folder::{Folder, is_at};
 use crate::host::place::Contents;
 
 /// Holds everything but messages, so that only messages raise events.
-const STAGING: &str = "staging";
+pub(super) const STAGING: &str = "staging";
 const SUFFIX: &str = ".msg";
 
 #[derive(Debug)]

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::channel::Channel;
+use super::channel::{Channel, STAGING};
 use super::message_log::{LOG_WORDS, MessageLog, Next};
 use crate::base::sys::{Counters, FileRole};
 use crate::base::wait::Deadline;
+use crate::host::folder::Folder;
 use crate::host::table::{Table, TableFile};
 use crate::{Message, Result};
 
@@ -16,6 +17,16 @@ pub(super) const WAKE_FILE: &str = "wake";
 
 /// How long a reader waits for an unfinished message, before it reports a gap and goes on.
 const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Its subscribers get a gap. The channel's folder goes too, unless something else is using it.
+pub(in crate::host) fn remove_message_log(channel: &Folder) -> Result<()> {
+    if let Some(staging) = channel.existing_child(STAGING)? {
+        staging.remove(MESSAGES.name)?;
+    }
+    channel.remove(STAGING).ok();
+    std::fs::remove_dir(&channel.path).ok();
+    Ok(())
+}
 
 #[derive(Debug)]
 pub(super) struct LogFile {

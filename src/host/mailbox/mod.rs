@@ -17,6 +17,8 @@ use std::time::Duration;
 pub(crate) use self::cache_channel::CacheChannel;
 use self::channel::Channel;
 use self::outbox::Outbox;
+pub(super) use log_file::remove_message_log;
+
 use super::directory::Area;
 use super::place::Place;
 use crate::base::process::PerProcess;

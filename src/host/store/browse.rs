@@ -1,13 +1,20 @@
-//! Reads a cache's entries without renewing them or counting a use.
+//! A cache's entries in a directory, for tools.
 
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::format1::{Format1, migrate};
+use super::holder::{self, Token};
 use super::record::{Kind, Name};
-use super::shard::{Damage, SHARDS, Use};
-use super::shards::Shards;
+use super::shard::{Damage, Field, SHARDS, Use, shard_of};
+use super::shards::{DEFAULT_LIMIT, Shards, Shared, USAGE, USAGE_WORDS};
+use super::writer::IfEmpty;
+use crate::base::clock::{Clock, Timestamp};
 use crate::host::directory::Area;
-use crate::parts::backend::{Address, Browse, Found};
+use crate::host::folder::Folder;
+use crate::parts::backend::{Address, Found, Replaces};
+use crate::parts::browse::Browse;
+use crate::parts::claimant::RunningLoad;
 use crate::{Directory, Result};
 
 /// Looking does not convert a store of format 1, since that would lock out the processes using it.
@@ -17,6 +24,13 @@ pub(crate) fn browse(directory: &Directory, cache: &str) -> Result<Box<dyn Brows
         return Ok(Box::new(Format1(folder)));
     }
     Ok(Box::new(migrate::open(folder)?))
+}
+
+/// The limit of the store in `folder`, if there is one of the present format.
+pub(in crate::host) fn stored_limit(folder: &Folder) -> Option<u64> {
+    let (table, _) = USAGE.map::<USAGE_WORDS>(folder).ok()??;
+    let limit = table.get()[Shared::Limit as usize].load(Relaxed);
+    Some(if limit == 0 { DEFAULT_LIMIT } else { limit })
 }
 
 impl Browse for Shards {
@@ -48,5 +62,36 @@ impl Browse for Shards {
         };
         _ = (0..SHARDS).try_for_each(&mut scan_shard);
         Ok(())
+    }
+
+    fn count(&self) -> Result<u64> {
+        let shards = (0..SHARDS).filter_map(|index| self.shard(index).1.ok()?);
+        Ok(shards.map(|shard| shard.words_in(Field::Records) as u64).sum())
+    }
+
+    fn running_load(&self, key: &str) -> Result<Option<RunningLoad>> {
+        let lease = self.read(&Name::of("", Address::Entry(key)).lease(), Use::Uncounted)?;
+        let lease = lease.map(|lease| lease.packed).unwrap_or_default();
+        let Some(token) = Token::read(&lease) else { return Ok(None) };
+        Ok(token.live_holder(&self.folder)?.map(|_| RunningLoad::read(&lease[token.0.len()..])))
+    }
+
+    fn evict(&self, seen: &[(String, Replaces)]) -> Result<Vec<bool>> {
+        let evict = |(key, seen): &(String, Replaces)| {
+            let name = Name::of("", Address::Entry(key));
+            // As of the beginning of time, so that an expired record is still found.
+            self.edit(shard_of(&name), IfEmpty::Skip, Timestamp::ZERO, |writer| {
+                let is_same = seen.matches(&writer.present_value(&name));
+                if is_same { writer.remove(&name).map(|()| true) } else { Ok(false) }
+            })
+        };
+        seen.iter().map(evict).collect()
+    }
+
+    fn compact(&self) -> Result<()> {
+        holder::sweep(&self.folder);
+        let compact = || self.purge(|_| false, Clock::System.now());
+        // On a full disk, the first pass may make the room that the second needs.
+        compact().or_else(|_| compact())
     }
 }

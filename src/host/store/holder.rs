@@ -18,13 +18,13 @@ const MAX_LISTED: usize = 4096;
 /// A younger file may be about to be locked.
 const SWEPT_AFTER: Duration = Duration::from_secs(10);
 
-/// What a lease's record holds.
+/// What a lease's record starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Token(pub(super) [u8; 8]);
 
 impl Token {
     pub(super) fn read(value: &[u8]) -> Option<Self> {
-        value.try_into().ok().map(Self)
+        value.first_chunk().copied().map(Self)
     }
 
     fn file_name(self) -> String {
@@ -85,7 +85,7 @@ impl Holder {
     }
 }
 
-fn sweep(folder: &Folder) {
+pub(super) fn sweep(folder: &Folder) {
     for name in folder.names(MAX_LISTED).unwrap_or_default() {
         let is_old = |modified: SystemTime| modified.elapsed().is_ok_and(|age| age > SWEPT_AFTER);
         if !name.starts_with(PREFIX) {

@@ -17,6 +17,7 @@ use crate::base::clock::Timestamp;
 use crate::base::wait::{Backoff, Deadline};
 use crate::host::flock;
 use crate::parts::backend::{IfHeld, Leases, Put};
+use crate::parts::claimant::Claimant;
 use crate::parts::expiry::Lifetime;
 
 /// A release wakes waiters at once. They notice a revocation at this pace.
@@ -78,8 +79,8 @@ impl FileLeases {
                 None => self.ours.insert(Holder::new(&shards.folder)?).token,
             };
             let (lease, lifetime) = (name.lease(), Lifetime::default());
-            let record =
-                NewRecord { name: &lease, value: &ours.0, lifetime, expires_at: Timestamp::NEVER };
+            let value = &[&ours.0, Claimant::dated_text().as_bytes()].concat();
+            let record = NewRecord { name: &lease, value, lifetime, expires_at: Timestamp::NEVER };
             seen = shards.edit(
                 shard_of(name),
                 IfEmpty::Create,

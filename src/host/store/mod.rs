@@ -31,6 +31,7 @@ use crate::parts::backend::{Address, Backend, Binding, Reach, fill_once};
 use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock};
 
 pub(crate) use browse::browse;
+pub(super) use browse::stored_limit;
 pub(super) use format1::migrate::ensure_migrated;
 
 /// A [`Store`] in a [`Directory`]. Clones share it.

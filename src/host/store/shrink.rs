@@ -98,7 +98,8 @@ impl Shards {
         write()
     }
 
-    /// Drops every record that `is_doomed`, apart from those that are never evicted.
+    /// Drops every record that `is_doomed`, apart from those that are never evicted, and gives each
+    /// shard a file that fits what is left.
     pub(super) fn purge(
         &self,
         is_doomed: impl Fn(&Name<'_>) -> bool,
@@ -107,6 +108,7 @@ impl Shards {
         let keep = |name: &Name<'_>| is_pinned(name.kind) || !is_doomed(name);
         let purge = |writer: &Writer<'_>| {
             let (shard, old) = (writer.shard, (writer.shard.id, Some(writer.shard)));
+            writer.reap()?;
             let (mut count, mut words, mut longest, mut is_any_doomed) = (0, 0_usize, 0, false);
             for (at, head) in shard.heads() {
                 shard.show_progress();
@@ -117,10 +119,10 @@ impl Shards {
                     is_any_doomed = true;
                 }
             }
-            match words.checked_div(count) {
+            let fitting = |average| Geometry::new((words + longest) * 100 / GROWN_AT, average);
+            match words.checked_div(count).map(fitting) {
                 None => self.discard(writer.index, old)?,
-                Some(average) if is_any_doomed => {
-                    let geometry = Geometry::new((words + longest) * 100 / GROWN_AT, average);
+                Some(geometry) if is_any_doomed || geometry.words < shard.geometry.words => {
                     self.rebuild(writer.index, old, geometry, keep)?;
                 }
                 Some(_) => {}

@@ -10,6 +10,7 @@ use crate::base::process::Origin;
 use crate::base::wait::Deadline;
 use crate::parts::backend::{Address, Backend, EntryWrite, Found, IfHeld, Leases, Put, Replaces};
 use crate::parts::change_log::Change;
+use crate::parts::claimant::Claimant;
 use crate::resp::lease::{Holder, LeaseKeys, holder, new_token};
 use crate::resp::renewal::{Renewed, Renewer};
 use crate::resp::write_log::{Fence, IfFull, WriteLog};
@@ -56,6 +57,11 @@ impl Leased {
             Some(target) => self.logged_one(target, if_full(record), write),
             None => write(None),
         }
+    }
+
+    /// Only a cache's loads can be asked about.
+    fn claimant(&self) -> Vec<u8> {
+        self.log.iter().flat_map(|_| format!(" {}", Claimant::dated_text()).into_bytes()).collect()
     }
 
     /// Logs the intent to make a caller's writes, and then has `write` make them. That gets the
@@ -167,7 +173,7 @@ impl Backend for Leased {
         let leases = keys.iter().map(lease).collect::<Result<_>>()?;
         let mut claim = ServerLeases {
             keyspace: self.keyspace.clone(),
-            token: new_token(),
+            token: [new_token(), self.claimant()].concat(),
             leases,
             renewed: None,
             origin: Origin::here(),

@@ -14,7 +14,11 @@ pub(crate) struct Id(pub(crate) u64, u64);
 
 impl Id {
     pub(crate) fn read(reply: &Reply) -> Option<Self> {
-        let (time, count) = text(reply)?.split_once('-')?;
+        Self::parse(text(reply)?)
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (time, count) = text.split_once('-')?;
         Some(Self(time.parse().ok()?, count.parse().ok()?))
     }
 
@@ -35,7 +39,7 @@ impl fmt::Display for Id {
     }
 }
 
-fn text(reply: &Reply) -> Option<&str> {
+pub(super) fn text(reply: &Reply) -> Option<&str> {
     if let Reply::Bulk(bytes) = reply { str::from_utf8(bytes).ok() } else { None }
 }
 

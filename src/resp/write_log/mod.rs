@@ -12,6 +12,7 @@
 //! A strict cache adds leases to this; see `strict`.
 
 pub(crate) mod entry;
+pub(crate) mod members;
 mod poller;
 mod reader;
 mod strict;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use entry::{Id, Intent, Kind};
 use unheard::{Unheard, Write};
 
+use super::command::Effect;
 use super::slot::named_beside;
 use super::{Client, Command, Reply, scripts};
 use crate::base::process::{PerProcess, lock, random};
@@ -76,6 +78,24 @@ impl WriteLog {
 
     pub(super) fn client(&self) -> &Client {
         &self.client
+    }
+
+    pub(super) fn keys(&self) -> [String; 2] {
+        [self.members.clone(), self.stream.clone()]
+    }
+
+    pub(super) fn exists(&self) -> Result<bool> {
+        self.has_key(&self.stream)
+    }
+
+    /// With a command that every user of a cache may send.
+    fn has_key(&self, key: &str) -> Result<bool> {
+        Ok(self.ask(Command::new("PTTL").key(key))? != Reply::Integer(-2))
+    }
+
+    fn ask(&self, command: Command<'_>) -> Result<Reply> {
+        let command = command.with_effect(Effect::Reads);
+        command.accepted(self.client.as_executor().run(&command)?)
     }
 
     /// Shorter than the time-out, so that a write which has timed out can no longer land.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::WriteLog;
@@ -10,7 +10,7 @@ use super::entry::{Id, Kind, read_entries};
 use super::poller::Poller;
 use super::strict::{Strict, another_lease};
 use crate::base::clock::millis;
-use crate::base::process::{PerProcess, lock, random};
+use crate::base::process::{AtExit, PerProcess, call_at_exit, lock, random};
 use crate::base::sys;
 use crate::base::wait::Deadline;
 use crate::parts::change_log::Change;
@@ -126,7 +126,7 @@ impl LogReader {
         };
         lock(&reading.place).stage = Stage::Running;
         if self.strict.is_some() {
-            leave_at_exit(&reading);
+            call_at_exit(&reading);
         }
         reading.poller.add(&reading).inspect_err(|_| reading.is_polled.store(false, SeqCst))?;
         reading.poller.wake();
@@ -171,22 +171,10 @@ impl Drop for LogReader {
     }
 }
 
-/// A cache in a static is never dropped, and `exit` drops nothing.
-fn leave_at_exit(reading: &Arc<Reading>) {
-    static READINGS: PerProcess<Mutex<Vec<Weak<Reading>>>> = PerProcess::new();
-    extern "C" fn leave() {
-        let close_all = || {
-            let readings = std::mem::take(&mut *lock(&READINGS.get()));
-            readings.iter().filter_map(Weak::upgrade).for_each(|reading| reading.close());
-        };
-        std::panic::catch_unwind(close_all).ok();
+impl AtExit for Reading {
+    fn at_exit(&self) {
+        self.close();
     }
-    static REGISTER: Once = Once::new();
-    REGISTER.call_once(|| sys::at_exit(leave));
-    let readings = READINGS.get();
-    let mut readings = lock(&readings);
-    readings.retain(|reading| reading.strong_count() > 0);
-    readings.push(Arc::downgrade(reading));
 }
 
 impl Reading {

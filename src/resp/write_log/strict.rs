@@ -19,6 +19,7 @@ use crate::base::clock::millis;
 use crate::base::process::random;
 use crate::base::wait::{Backoff, Deadline};
 use crate::parts::change_log::Change;
+use crate::parts::claimant::Claimant;
 use crate::parts::trust::Trust;
 use crate::resp::command::Effect;
 use crate::resp::scripts;
@@ -48,7 +49,7 @@ pub(super) fn another_lease(log: &WriteLog, lease: i64) -> Error {
 }
 
 fn member_field(member: u64) -> Vec<u8> {
-    format!("m{member:x}").into_bytes()
+    format!("m{member:x} {}", Claimant::text()).into_bytes()
 }
 
 impl Strict {
@@ -80,26 +81,6 @@ impl Strict {
         if let Err(error) = log.client.as_executor().run_for_flag(&leave) {
             log::warn!("cannot give back a strict lease, so writers wait for it to end: {error}");
         }
-    }
-}
-
-impl WriteLog {
-    /// The lease that the cache's members use, if it is strict.
-    pub(crate) fn strict_lease(&self) -> Result<Option<Duration>> {
-        let run = |command: Command<'_>| {
-            let command = command.with_effect(Effect::Reads);
-            command.accepted(self.client.as_executor().run(&command)?)
-        };
-        // First with a command that every user of a cache may send.
-        if run(Command::new("PTTL").key(&self.members))? == Reply::Integer(-2) {
-            return Ok(None);
-        }
-        Ok(match run(Command::new("HMGET").key(&self.members).arg("lease"))?.items() {
-            Some([Reply::Bulk(lease)]) => {
-                String::from_utf8_lossy(lease).parse().ok().map(Duration::from_millis)
-            }
-            _ => None,
-        })
     }
 }
 

@@ -9,9 +9,11 @@ use entry::{Entry, MAX_FILE_BYTES, full_key};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::shards::MAX_NAMES;
-use crate::Result;
 use crate::host::folder::Folder;
-use crate::parts::backend::{Address, Browse, Found};
+use crate::parts::backend::{Address, Found, Replaces};
+use crate::parts::browse::Browse;
+use crate::parts::claimant::RunningLoad;
+use crate::{Error, Result};
 
 const PINNED_SUFFIX: &str = ".pinned";
 
@@ -60,5 +62,24 @@ impl Browse for Format1 {
             }
         }
         Ok(())
+    }
+
+    fn count(&self) -> Result<u64> {
+        Err(self.unconverted())
+    }
+
+    fn running_load(&self, _: &str) -> Result<Option<RunningLoad>> {
+        Err(self.unconverted())
+    }
+
+    fn evict(&self, _: &[(String, Replaces)]) -> Result<Vec<bool>> {
+        Err(self.unconverted())
+    }
+}
+
+impl Format1 {
+    fn unconverted(&self) -> Error {
+        let path = self.0.path.display();
+        Error::config(format!("{path} is in the format of release 0.1; a write would convert it"))
     }
 }

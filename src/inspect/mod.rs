@@ -1,12 +1,22 @@
 //! Looks into caches without knowing the type of their values, for tools.
 
+pub mod admin;
+mod entry;
+mod reclaim;
+mod validity;
+
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+pub use entry::EntryInfo;
+use validity::{Judge, Validity};
+
+use crate::base::clock::{Clock, Timestamp};
 use crate::base::limits::check_key;
-use crate::cache::{EntryInfo, describe};
+use crate::cache::model::record::Record;
 use crate::host::{StoreName, bound_caches, store};
-use crate::parts::backend::{Address, Browse};
+use crate::parts::backend::Address;
+use crate::parts::browse::Browse;
 use crate::{
     Cache, CacheBuilder, Client, Directory, Error, ErrorKind, RawBytes, RespStore, Result,
 };
@@ -76,7 +86,7 @@ impl Inspector {
         Self { strict_lease: Some(lease), ..self }
     }
 
-    /// The names of the caches, sorted. A server knows a cache from its first write or load.
+    /// The names of the caches, sorted.
     ///
     /// # Errors
     /// Fails if the directory or server cannot be read.
@@ -98,9 +108,9 @@ impl Inspector {
     /// [`ErrorKind::NotFound`] if there is no such cache. It also fails if the cache's values are
     /// out of reach, or the entry is damaged.
     pub fn entry(&self, cache: &str, key: &str) -> Result<Option<EntryInfo>> {
-        check_key(key)?;
-        let store = self.store(cache)?;
-        store.peek(Address::Entry(key))?.map_or(Ok(None), |record| describe(&*store, key, record))
+        let found = judged_record(&*self.store(cache)?, key)?;
+        let valid = found.filter(|(_, validity, _)| *validity == Validity::Valid);
+        Ok(valid.and_then(|(record, _, now)| EntryInfo::of(key, &record, now)))
     }
 
     /// Calls `visit` with each entry, in no order, until it breaks. Damaged entries are logged
@@ -113,22 +123,10 @@ impl Inspector {
         cache: &str,
         mut visit: impl FnMut(EntryInfo) -> ControlFlow<()>,
     ) -> Result<()> {
-        let store = self.store(cache)?;
-        let mut failure = Ok(());
-        store.scan(&mut |key, found| match found
-            .and_then(|record| record.map_or(Ok(None), |record| describe(&*store, key, record)))
-        {
-            Ok(entry) => entry.map_or(ControlFlow::Continue(()), &mut visit),
-            Err(error) if error.is_about_one_record() => {
-                log::warn!("skipping an entry: {error}");
-                ControlFlow::Continue(())
-            }
-            Err(error) => {
-                failure = Err(error);
-                ControlFlow::Break(())
-            }
-        })?;
-        failure
+        validity::scan(&*self.store(cache)?, |key, record, validity, now| {
+            let entry = (validity == Validity::Valid).then(|| EntryInfo::of(key, &record, now));
+            Ok(entry.flatten().map_or(ControlFlow::Continue(()), &mut visit))
+        })
     }
 
     /// Opens a cache that exists, to invalidate entries or to subscribe. Its values are the
@@ -139,27 +137,30 @@ impl Inspector {
     /// [`ErrorKind::NotFound`] if there is no such cache. It also fails if the cache uses a store
     /// that this inspector was not given.
     pub fn open(&self, cache: &str) -> Result<Cache<Vec<u8>>> {
+        self.builder(cache)?.build()
+    }
+
+    fn builder(&self, cache: &str) -> Result<CacheBuilder<Vec<u8>>> {
         let mut builder = Cache::with_codec(cache, RawBytes);
         if let Scope::Directory(directory, _) = &self.scope {
             builder = builder.directory(directory);
         }
         builder = self.strict_lease.into_iter().fold(builder, CacheBuilder::strict);
-        match self.home(cache)? {
+        Ok(match self.home(cache)? {
             Home::Directory(_) => builder,
             Home::Server(client) if self.strict_lease.is_some() => builder.server(client),
             Home::Server(client) => {
-                let lease = RespStore::for_cache(client, cache)?.1.strict_lease()?;
+                let lease = RespStore::browse(client, cache)?.log.strict_lease()?;
                 lease.into_iter().fold(builder.server(client), CacheBuilder::strict)
             }
             Home::Nowhere => builder.memory_only(),
-        }
-        .build()
+        })
     }
 
     fn store(&self, cache: &str) -> Result<Box<dyn Browse>> {
         match self.home(cache)? {
             Home::Directory(directory) => store::browse(directory, cache),
-            Home::Server(client) => Ok(RespStore::browse(client, cache)),
+            Home::Server(client) => Ok(Box::new(RespStore::browse(client, cache)?)),
             Home::Nowhere => Err(Error::config(format!(
                 "the cache {cache:?} keeps its values only in its processes' memory"
             ))),
@@ -174,7 +175,7 @@ impl Inspector {
             Scope::Directory(directory, server) => (directory, server),
             // A server that has lost its data may still have members, whose copies must go.
             Scope::Server(client)
-                if self.strict_lease.is_some() || RespStore::has_cache(client, cache)? =>
+                if self.strict_lease.is_some() || RespStore::browse(client, cache)?.exists()? =>
             {
                 return Ok(Home::Server(client));
             }
@@ -194,4 +195,13 @@ impl Inspector {
             ))),
         }
     }
+}
+
+/// The record of `key`, its validity, and the time as of which that was judged.
+fn judged_record(store: &dyn Browse, key: &str) -> Result<Option<(Record, Validity, Timestamp)>> {
+    check_key(key)?;
+    let Some(bytes) = store.peek(Address::Entry(key))? else { return Ok(None) };
+    let (record, now) = (Record::decode(key, bytes)?, Clock::System.now());
+    let validity = Judge::new(store).judge(&record, now)?;
+    Ok(Some((record, validity, now)))
 }

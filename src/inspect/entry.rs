@@ -3,12 +3,9 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::Result;
-use crate::base::clock::{Clock, Timestamp};
+use crate::base::clock::Timestamp;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
-use crate::cache::store::markers::generation;
-use crate::parts::backend::{Address, Browse};
 
 /// One entry of a cache, as an [`Inspector`](crate::Inspector) found it.
 #[derive(Clone)]
@@ -62,22 +59,15 @@ impl fmt::Debug for EntryInfo {
     }
 }
 
-/// `None` if the record has no value, or a cache would not use it.
-pub(crate) fn describe(
-    store: &dyn Browse,
-    key: &str,
-    record: Vec<u8>,
-) -> Result<Option<EntryInfo>> {
-    let (record, now) = (Record::decode(key, record)?, Clock::System.now());
-    let mut is_valid = record.is_current(generation(&store.peek(Address::Epoch))?, now);
-    for tag in &record.freshness.details().tags {
-        is_valid &= generation(&store.peek(Address::Tag(&tag.name)))? == Some(tag.generation);
+impl EntryInfo {
+    /// `None` if the record only says that a load failed.
+    pub(super) fn of(key: &str, record: &Record, seen_at: Timestamp) -> Option<Self> {
+        Some(Self {
+            key: key.to_owned(),
+            value: record.value()?.0.to_vec(),
+            written_at: record.written_at,
+            freshness: record.freshness.clone(),
+            seen_at,
+        })
     }
-    Ok(record.value().filter(|_| is_valid).map(|(value, _)| EntryInfo {
-        key: key.to_owned(),
-        value: value.to_vec(),
-        written_at: record.written_at,
-        freshness: record.freshness.clone(),
-        seen_at: now,
-    }))
 }

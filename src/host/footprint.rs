@@ -1,0 +1,135 @@
+//! All that a cache keeps in a directory, for tools that measure it or delete it.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
+
+use super::cache_folder::CHANGES;
+use super::directory::Area;
+use super::folder::{Folder, if_present};
+use super::mailbox::remove_message_log;
+use super::names::escape;
+use super::store::shard::PAGE_BYTES;
+use super::store::stored_limit;
+use crate::base::process::random;
+use crate::base::sys::Counters;
+use crate::parts::change_log::{Change, ChangeLog, LOG_WORDS, Total};
+use crate::{Access, Directory, Error, Result};
+
+/// Starts the name of a cache's folder while that is being deleted.
+const DROPPED_PREFIX: &str = ".dropped-";
+
+/// How often a deletion starts over, because a process was still adding a file.
+const MAX_ATTEMPTS: usize = 8;
+
+/// Deeper folders are not a cache's.
+const MAX_DEPTH: usize = 2;
+const MAX_NAMES: usize = 1 << 20;
+
+/// What the processes on a directory have done together, including those that have exited.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is the sum of the same count of `Stats`")]
+pub struct Totals {
+    pub since: Option<SystemTime>,
+    pub cleared_at: Option<SystemTime>,
+    pub hits: u64,
+    pub misses: u64,
+    pub loads: u64,
+    pub load_failures: u64,
+    pub waits: u64,
+}
+
+pub(crate) struct Footprint<'a> {
+    pub(crate) directory: &'a Directory,
+    pub(crate) cache: &'a str,
+}
+
+impl Footprint<'_> {
+    fn folder(&self, area: Area) -> Result<Option<Folder>> {
+        let area = self.directory.existing_area(area)?;
+        area.map_or(Ok(None), |area| area.existing_child(&escape(self.cache)))
+    }
+
+    fn change_log(&self) -> Result<Option<Counters<LOG_WORDS>>> {
+        // There, anyone could have planted the file, and could truncate it.
+        let is_private = *self.directory.access() != Access::Everyone;
+        let Some(folder) = self.folder(Area::Caches)?.filter(|_| is_private) else {
+            return Ok(None);
+        };
+        Ok(CHANGES.map(&folder)?.map(|(words, _)| words))
+    }
+
+    pub(crate) fn totals(&self) -> Result<Option<Totals>> {
+        Ok(self.change_log()?.map(|words| {
+            let log = ChangeLog(words.get());
+            let total = |total| log.total(total).load(Relaxed);
+            Totals {
+                since: log.created_at().to_system_time(),
+                cleared_at: log.cleared_at().and_then(|time| time.to_system_time()),
+                hits: total(Total::Hits),
+                misses: total(Total::Misses),
+                loads: total(Total::Loads),
+                load_failures: total(Total::LoadFailures),
+                waits: total(Total::Waits),
+            }
+        }))
+    }
+
+    pub(crate) fn limit(&self) -> Result<Option<u64>> {
+        Ok(self.folder(Area::Caches)?.as_ref().and_then(stored_limit))
+    }
+
+    /// In whole blocks, with its messages.
+    pub(crate) fn bytes(&self) -> Result<u64> {
+        let folders = [self.folder(Area::Caches)?, self.folder(Area::Channels)?];
+        Ok(folders.iter().flatten().map(|folder| bytes_in(folder, MAX_DEPTH)).sum())
+    }
+
+    /// To the cache's processes this is a wipe, which they notice at their next call. Its locks
+    /// stay, since a locker of the same name may be holding one.
+    pub(crate) fn delete(&self) -> Result<()> {
+        let Some(caches) = self.directory.existing_area(Area::Caches)? else { return Ok(()) };
+        // Windows moves no folder that is in use, not even by us, so there is nobody to tell.
+        let words = if cfg!(windows) { None } else { self.change_log()? };
+        let log = words.as_ref().map(|words| ChangeLog(words.get()));
+        // While this is marked no process keeps a copy, which a write to the next log would miss.
+        let mark = log.map(|log| log.mark(Change::All));
+        log.into_iter().for_each(|log| _ = log.append(Change::All));
+        let (name, aside) = (escape(self.cache), format!("{DROPPED_PREFIX}{:016x}", random()));
+        if_present(std::fs::rename(caches.path.join(&name), caches.path.join(aside)))
+            .map_err(caches.failed("delete", &name))?;
+        log.into_iter().for_each(|log| _ = log.append(Change::All));
+        drop(mark);
+
+        if let Some(channel) = self.folder(Area::Channels)? {
+            remove_message_log(&channel)?;
+        }
+        finish_deletions(self.directory)
+    }
+}
+
+/// Files come and go meanwhile, so one that cannot be looked at counts for nothing.
+fn bytes_in(folder: &Folder, depth: usize) -> u64 {
+    let bytes = |name: &String| {
+        let own = folder.handle.info(name).ok()?.len.next_multiple_of(PAGE_BYTES as u64);
+        let child = folder.existing_child(name).ok().flatten().filter(|_| depth > 1);
+        Some(own + child.map_or(0, |child| bytes_in(&child, depth - 1)))
+    };
+    folder.names(MAX_NAMES).unwrap_or_default().iter().filter_map(bytes).sum()
+}
+
+/// Deletes the folders that were moved aside, also by a process that was then killed.
+pub(crate) fn finish_deletions(directory: &Directory) -> Result<()> {
+    let Some(caches) = directory.existing_area(Area::Caches)? else { return Ok(()) };
+    let names = caches.names(MAX_NAMES)?;
+    names.iter().filter(|name| name.starts_with(DROPPED_PREFIX)).try_for_each(|name| {
+        let path = caches.path.join(name);
+        remove_all(&path).map_err(|cause| Error::io("delete", &path, cause))
+    })
+}
+
+fn remove_all(path: &Path) -> io::Result<()> {
+    let remove = || if_present(std::fs::remove_dir_all(path)).map(drop);
+    (1..MAX_ATTEMPTS).fold(remove(), |outcome, _| outcome.or_else(|_| remove()))
+}

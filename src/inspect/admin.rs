@@ -1,0 +1,179 @@
+//! What the `hostcache` program needs beyond [`Inspector`]. It may change in any release.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, SystemTime};
+
+pub use super::reclaim::{Doomed, Reclaimed};
+pub use super::validity::Validity;
+use super::{Home, Inspector, Scope, judged_record, reclaim, validity};
+use crate::base::clock::Timestamp;
+use crate::cache::model::record::{Record, check_tags};
+pub use crate::host::footprint::Totals;
+use crate::host::footprint::{Footprint, finish_deletions};
+pub use crate::parts::claimant::{Claimant, RunningLoad};
+pub use crate::resp::write_log::members::Member;
+use crate::{CacheBuilder, RespStore, Result};
+
+/// The largest value that a cache takes.
+pub const MAX_VALUE_BYTES: usize = crate::cache::model::record::MAX_ENCODED_BYTES;
+
+/// Fails if an entry could not have these tags.
+pub fn check_tag_limits(tags: &[String]) -> Result<()> {
+    check_tags(tags.iter().map(String::as_str))
+}
+
+/// The operator's view of an inspector's caches.
+#[derive(Debug)]
+pub struct Admin(pub Inspector);
+
+/// What a directory knows of a cache without reading its entries.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// The disk that its files take.
+    pub disk_bytes: u64,
+    /// `None` unless the directory holds the values.
+    pub disk_limit: Option<u64>,
+    /// `None` in a directory that is open to everyone, or that only release 0.1 has used.
+    pub totals: Option<Totals>,
+}
+
+/// How many entries a cache has, and how large they are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    /// Those that a process could use.
+    pub entries: u64,
+    /// Those of them that are fresh.
+    pub fresh: u64,
+    /// The bytes of their values.
+    pub value_bytes: u64,
+    /// The bytes of all keys and records, also of those that no process could use.
+    pub stored_bytes: u64,
+}
+
+/// A stored record's place in its life. A time is `None` if it never comes.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the fields are those of a record")]
+pub struct Standing {
+    pub validity: Validity,
+    pub seen_at: SystemTime,
+    /// `None` if the record only says that a load failed.
+    pub value_bytes: Option<usize>,
+    pub value_version: u32,
+    pub written_at: SystemTime,
+    /// The Unix epoch after `expire`.
+    pub fresh_until: Option<SystemTime>,
+    pub stale_until: Option<SystemTime>,
+    pub kept_until: Option<SystemTime>,
+    /// While a loader's failure is covered by the stale value, when the next may run.
+    pub retry_at: Option<SystemTime>,
+    /// While a loader's failure is shared, when that ends.
+    pub failed_until: Option<SystemTime>,
+    pub tags: Vec<String>,
+}
+
+impl Standing {
+    fn of((record, validity, now): (Record, Validity, Timestamp)) -> Self {
+        let (freshness, details) = (&record.freshness, record.freshness.details());
+        let time = |time: Timestamp| time.min(Timestamp::LATEST).to_system_time();
+        let if_ahead = |end: Timestamp| time(end).filter(|_| now < end);
+        Self {
+            validity,
+            seen_at: time(now).unwrap_or(SystemTime::UNIX_EPOCH),
+            value_bytes: record.value().map(|(value, _)| value.len()),
+            value_version: record.value_version,
+            written_at: time(record.written_at).unwrap_or(SystemTime::UNIX_EPOCH),
+            fresh_until: freshness.fresh_until.to_system_time(),
+            stale_until: freshness.stale_until.to_system_time(),
+            kept_until: freshness.kept_until.to_system_time(),
+            retry_at: if_ahead(details.retry_at),
+            failed_until: if_ahead(details.failed_until),
+            tags: details.tags.iter().map(|tag| tag.name.clone()).collect(),
+        }
+    }
+}
+
+impl Admin {
+    fn footprint<'a>(&'a self, cache: &'a str) -> Option<Footprint<'a>> {
+        let Scope::Directory(directory, _) = &self.0.scope else { return None };
+        Some(Footprint { directory, cache })
+    }
+
+    /// What [`Inspector::open`] would build.
+    pub fn builder(&self, cache: &str) -> Result<CacheBuilder<Vec<u8>>> {
+        self.0.builder(cache)
+    }
+
+    /// `None` without a directory.
+    pub fn usage(&self, cache: &str) -> Result<Option<Usage>> {
+        let usage = |it: Footprint<'_>| {
+            Ok(Usage { disk_bytes: it.bytes()?, disk_limit: it.limit()?, totals: it.totals()? })
+        };
+        self.footprint(cache).map(usage).transpose()
+    }
+
+    /// Reads every entry.
+    pub fn census(&self, cache: &str) -> Result<Census> {
+        let mut census = Census::default();
+        validity::scan(&*self.0.store(cache)?, |key, record, validity, now| {
+            census.stored_bytes += (key.len() + record.bytes().len()) as u64;
+            if let (Validity::Valid, Some((value, _))) = (validity, record.value()) {
+                census.entries += 1;
+                census.fresh += u64::from(record.freshness.is_fresh(now));
+                census.value_bytes += value.len() as u64;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(census)
+    }
+
+    /// `None` if the store has no record for `key`.
+    pub fn standing(&self, cache: &str, key: &str) -> Result<Option<Standing>> {
+        Ok(judged_record(&*self.0.store(cache)?, key)?.map(Standing::of))
+    }
+
+    /// `None` if no process is loading `key`.
+    pub fn running_load(&self, cache: &str, key: &str) -> Result<Option<RunningLoad>> {
+        self.0.store(cache)?.running_load(key)
+    }
+
+    /// The lease and the members, if the cache is strict.
+    pub fn members(&self, cache: &str) -> Result<Option<(Duration, Vec<Member>)>> {
+        let Home::Server(client) = self.0.home(cache)? else { return Ok(None) };
+        let log = RespStore::browse(client, cache)?.log;
+        log.strict_lease()?.map(|lease| Ok((lease, log.members()?))).transpose()
+    }
+
+    /// About how often [`reclaim`](Self::reclaim) will report progress.
+    pub fn count(&self, cache: &str) -> Result<u64> {
+        self.0.store(cache)?.count()
+    }
+
+    /// Deletes the `doomed` entries, and calls `progress` for each entry that it has looked at.
+    pub fn reclaim(&self, cache: &str, doomed: Doomed, progress: &dyn Fn()) -> Result<Reclaimed> {
+        let footprint = self.footprint(cache);
+        footprint.iter().try_for_each(|it| finish_deletions(it.directory))?;
+        let Some(footprint) =
+            footprint.filter(|_| matches!(self.0.home(cache), Ok(Home::Directory(_))))
+        else {
+            return reclaim::reclaim(&*self.0.store(cache)?, doomed, progress);
+        };
+        let before = footprint.bytes()?;
+        let reclaimed = reclaim::reclaim(&*self.0.store(cache)?, doomed, progress)?;
+        Ok(Reclaimed { bytes: before.saturating_sub(footprint.bytes()?), ..reclaimed })
+    }
+
+    /// Deletes a cache whole, and returns the bytes that this freed. A process that still uses it
+    /// starts it again, empty.
+    pub fn delete(&self, cache: &str, progress: &dyn Fn()) -> Result<u64> {
+        let (home, footprint) = (self.0.home(cache)?, self.footprint(cache));
+        let mut bytes = footprint.as_ref().map_or(Ok(0), Footprint::bytes)?;
+        // First, so that every process stops using the entries at once, and is told why.
+        self.0.open(cache)?.clear()?;
+        if let Home::Server(client) = home {
+            let store = RespStore::browse(client, cache)?;
+            bytes += reclaim::reclaim(&store, Doomed::All, progress)?.bytes;
+            store.delete_side_keys()?;
+        }
+        footprint.iter().try_for_each(Footprint::delete).map(|()| bytes)
+    }
+}

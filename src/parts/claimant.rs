@@ -1,0 +1,52 @@
+//! Who holds a lease. It follows the lease's token, and is only ever shown to an operator.
+
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use crate::base::clock::{Clock, Timestamp};
+
+/// A process that holds a lease.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claimant {
+    /// Its id on its host, or in its container.
+    pub process: u32,
+    /// The name of that host or container.
+    pub host: String,
+}
+
+static HOST: LazyLock<String> =
+    LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
+
+impl Claimant {
+    /// This process.
+    pub(crate) fn text() -> String {
+        format!("{} {}", std::process::id(), *HOST)
+    }
+
+    /// The present time, and then this process.
+    pub(crate) fn dated_text() -> String {
+        format!("{} {}", Clock::System.now().0, Self::text())
+    }
+
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        let (process, host) = text.split_once(' ')?;
+        Some(Self { process: process.parse().ok()?, host: host.to_owned() })
+    }
+}
+
+/// A load that is under way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunningLoad {
+    /// Who runs it, and since when. Release 0.1 does not say.
+    pub claim: Option<(Claimant, SystemTime)>,
+}
+
+impl RunningLoad {
+    pub(crate) fn read(dated_text: &[u8]) -> Self {
+        let read = |(since, claimant): (&str, &str)| {
+            Some((Claimant::read(claimant)?, Timestamp(since.parse().ok()?).to_system_time()?))
+        };
+        let parts = str::from_utf8(dated_text).ok().and_then(|text| text.trim().split_once(' '));
+        Self { claim: parts.and_then(read) }
+    }
+}
