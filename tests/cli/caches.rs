@@ -8,20 +8,8 @@ use hostcache::{Answer, Cache, Entry, Error, Options, RawBytes, TestClock};
 use serde_json::json;
 
 use crate::Program;
-use crate::support::setups::{NAME, Setup, per_setup};
+use crate::support::setups::{NAME, Setup};
 use crate::support::{millis, seconds};
-
-macro_rules! everywhere {
-    ($($test:ident),+ $(,)?) => {$(
-        mod $test {
-            super::per_setup!(@each $test:
-                directory = Directory,
-                #[ignore = "needs a server"] server = Server,
-                #[ignore = "needs a server"] both = ServerWithDirectory,
-            );
-        }
-    )+};
-}
 
 everywhere!(
     entries_are_listed_counted_and_shown,
@@ -67,10 +55,9 @@ fn entries_are_listed_counted_and_shown(setup: &Setup) {
         ]
     );
     assert_eq!(program.json(&["ls", NAME]).as_array().unwrap().len(), 3);
-    assert_eq!(
-        program.json(&["stats"]),
-        json!([{ "cache": NAME, "entries": 3, "fresh": 2, "bytes": 12 }])
-    );
+    let stats = program.json(&["stats"]);
+    let counted = ["cache", "entries", "fresh", "bytes"].map(|field| &stats[0][field]);
+    assert_eq!(json!(counted), json!([NAME, 3, 2, 12]));
     assert_eq!(program.text(&["get", NAME, "tea"]), "{\n  \"cents\": 350\n}\n");
     let shown = program.json(&["get", NAME, "tea"]);
     assert_eq!(
@@ -111,6 +98,11 @@ fn a_mistyped_cache_is_an_error_and_is_not_created(setup: &Setup) {
     for command in [
         &["ls"][..],
         &["stats"],
+        &["stats", "--watch"],
+        &["gc"],
+        &["drop"],
+        &["why", "k"],
+        &["set", "k", "1"],
         &["clear"],
         &["watch"],
         &["get", "k"],

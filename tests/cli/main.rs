@@ -3,9 +3,27 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+/// Makes tests of each `fn(&Setup)`, for each place that the program can reach a cache's values in.
+macro_rules! everywhere {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            $crate::support::setups::per_setup!(@each $test:
+                directory = Directory,
+                #[ignore = "needs a server"] server = Server,
+                #[ignore = "needs a server"] both = ServerWithDirectory,
+            );
+        }
+    )+};
+}
+
 mod caches;
 mod locks;
 mod places;
+mod run;
+mod set;
+mod space;
+mod stats;
+mod why;
 
 use std::process::{Command, Stdio};
 

@@ -48,7 +48,8 @@ fn a_cache_whose_store_was_not_given_is_not_invalidated_by_halves() {
     let stage = Stage::new(Kind::OwnStore);
     stage.open().set("key", "value".into()).unwrap();
     Program::of(&stage).fails(&["remove", NAME, "key"], 2, "a custom store");
-    assert_eq!(Program::of(&stage).json(&["stats"]), json!([]));
+    let stats = Program::of(&stage).json(&["stats"]);
+    assert_eq!([&stats[0]["entries"], &stats[0]["hits"]], [&json!(null), &json!(0)]);
 }
 
 #[test]
@@ -163,4 +164,13 @@ fn a_write_waits_for_members_that_the_server_has_forgotten_if_it_is_told_the_lea
     server.call(&["FLUSHALL"]);
     Program::at(&["--server", &server.url(), "--strict", "1s"]).text(&["remove", "shop", "key"]);
     assert_eq!(member.peek("key"), None);
+}
+
+#[test]
+fn completions_know_every_command() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = Program::at(&[]).text(&["completions", shell]);
+        assert!(["remove-tag", "stale-if-error"].iter().all(|it| script.contains(it)), "{shell}");
+        assert_eq!(Program::at(&[]).json(&["completions", shell])["shell"], shell);
+    }
 }

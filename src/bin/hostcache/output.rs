@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
@@ -46,6 +47,20 @@ pub fn safe_json(json: impl Display) -> String {
     })
 }
 
+pub fn time(time: SystemTime) -> String {
+    // The format ends with the year 9999, and a message may claim any time.
+    let latest = UNIX_EPOCH + Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_seconds(time.clamp(UNIX_EPOCH, latest)).to_string()
+}
+
+/// To the second, or if it is shorter than that, to the millisecond.
+pub fn span(duration: Duration) -> impl Display {
+    humantime::format_duration(match duration.as_secs() {
+        0 => Duration::from_millis(duration.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    })
+}
+
 /// Writes to standard error, which may be closed.
 pub fn tell(message: impl Display) {
     writeln!(io::stderr(), "hostcache: {message}").ok();
@@ -70,7 +85,7 @@ pub fn log_warnings() {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }
@@ -90,12 +105,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn text() -> Self {
-        Self { stdout: BufWriter::new(io::stdout().lock()), format: Format::Text, list: List::None }
-    }
-
-    pub fn json() -> Self {
-        Self { format: Format::Json, ..Self::text() }
+    pub fn new(format: Format) -> Self {
+        Self { stdout: BufWriter::new(io::stdout().lock()), format, list: List::None }
     }
 
     /// Writes a whole result at once.

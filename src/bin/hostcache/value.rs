@@ -1,4 +1,6 @@
-//! Shows a MessagePack value as JSON.
+//! Reads the values that people type, and shows stored ones as JSON.
+
+use std::time::Duration;
 
 use rmpv::Value as Packed;
 use serde_json::Value;
@@ -35,5 +37,20 @@ fn name(key: Packed) -> String {
     match convert(key) {
         Value::String(text) => text,
         other => other.to_string(),
+    }
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    let seconds =
+        text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.map_or_else(|| humantime::parse_duration(text.trim()), Ok)
+}
+
+pub fn lifetime(text: &str) -> Result<Duration, String> {
+    match duration(text) {
+        _ if text.trim() == "forever" => Ok(Duration::MAX),
+        Ok(lifetime) if lifetime.as_millis() == 0 => Err("it must be at least 1ms".to_owned()),
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }

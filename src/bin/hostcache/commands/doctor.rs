@@ -1,13 +1,15 @@
 //! Reports what a directory and a server are, and what may go wrong with them.
 
+use hostcache::__admin::{Admin, Member};
 use hostcache::{
-    Access, Client, Command, Directory, Executor, Filesystem, FillProtocol, Reply, RespStore,
+    Access, Client, Command, Directory, ErrorKind, Executor, Filesystem, FillProtocol, Reply,
+    RespStore,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::Failure;
-use crate::arguments::{NO_PLACE, Place};
-use crate::output::{Output, printable};
+use crate::failure::Failure;
+use crate::output::{Output, printable, quoted, span};
+use crate::place::{NO_PLACE, Place};
 
 #[derive(Default)]
 struct Report {
@@ -15,10 +17,15 @@ struct Report {
     warnings: Vec<&'static str>,
 }
 
-pub fn examine(place: &Place, out: &mut Output) -> Result<(), Failure> {
+pub fn examine(place: &Place, cache: Option<&str>, out: &mut Output) -> Result<(), Failure> {
     let mut report = Report::default();
     place.directory()?.iter().try_for_each(|directory| report.directory(directory))?;
-    place.client()?.iter().try_for_each(|client| report.server(client))?;
+    let mut strict = Vec::new();
+    if let Some(client) = place.client()? {
+        report.server(&client)?;
+        strict = strict_caches(&place.admin()?, cache)?;
+    }
+    let (members, strict): (Vec<_>, Vec<_>) = strict.into_iter().unzip();
     let Report { facts, warnings } = report;
     if facts.is_empty() {
         return Err(NO_PLACE);
@@ -27,11 +34,64 @@ pub fn examine(place: &Place, out: &mut Output) -> Result<(), Failure> {
         Value::String(text) => format!("{name:<20}{}", printable(text)),
         other => format!("{name:<20}{other}"),
     });
-    let text: Vec<_> =
-        lines.chain(warnings.iter().map(|warning| format!("warning: {warning}"))).collect();
+    let text: Vec<_> = lines
+        .chain(members)
+        .chain(warnings.iter().map(|warning| format!("warning: {warning}")))
+        .collect();
     let mut json: Value = facts.into_iter().collect();
     json["warnings"] = warnings.into();
+    json["strict_caches"] = strict.into();
     Ok(out.print(text.join("\n"), &json)?)
+}
+
+/// The members of each strict cache, as text and as JSON.
+fn strict_caches(admin: &Admin, only: Option<&str>) -> Result<Vec<(String, Value)>, Failure> {
+    let caches = match only.map_or_else(|| admin.0.caches(), |cache| Ok(vec![cache.to_owned()])) {
+        // The rest of the report is still of use to a user who may not scan.
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Server) => {
+            log::warn!("cannot look for strict caches, so name the one to report on: {error}");
+            Vec::new()
+        }
+        caches => caches?,
+    };
+    let mut reports = Vec::new();
+    for cache in caches {
+        let members = match admin.members(&cache) {
+            Err(error) if only.is_none() => {
+                log::warn!("{error}");
+                None
+            }
+            members => members?,
+        };
+        let Some((lease, members)) = members else { continue };
+        let (lines, members): (String, Vec<_>) = members.iter().map(describe_member).unzip();
+        let (name, count) = (quoted(&cache), members.len());
+        reports.push((
+            format!(
+                "{:<20}{name}, with a lease of {}; members: {count}{lines}",
+                "strict cache",
+                span(lease)
+            ),
+            json!({ "cache": cache, "lease_ms": lease.as_millis(), "members": members }),
+        ));
+    }
+    Ok(reports)
+}
+
+fn describe_member(Member { claimant, lease_left, writes_behind }: &Member) -> (String, Value) {
+    let state = match (lease_left, writes_behind) {
+        (Some(_), 0) => "up to date".to_owned(),
+        (Some(left), behind) => {
+            format!("behind by {behind} writes; writers wait for it for up to {}", span(*left))
+        }
+        (None, behind) => format!("its lease has ended, and it is behind by {behind} writes"),
+    };
+    let (process, host) = (claimant.process, &claimant.host);
+    let left = lease_left.map(|left| left.as_millis());
+    (
+        format!("\n{:<20}process {process} on {}: {state}", "", quoted(host)),
+        json!({ "process": process, "host": host, "lease_left_ms": left, "writes_behind": writes_behind }),
+    )
 }
 
 impl Report {

@@ -1,15 +1,36 @@
 //! Runs a command under a lock.
 
+use std::ffi::OsString;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
+use clap::Args;
 use hostcache::{FileLocker, Locker, RespLocker};
 
-use crate::Failure;
-use crate::arguments::{LockRequest, NO_PLACE, Place};
+use crate::failure::Failure;
 use crate::output::tell;
+use crate::place::{NO_PLACE, Place};
+use crate::value::duration;
 
-pub fn run(place: &Place, request: &LockRequest) -> Result<ExitCode, Failure> {
+#[derive(Args)]
+pub struct Request {
+    /// The name given to acquire
+    name: String,
+    /// The name given to the locker
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    locker: String,
+    /// How long to wait, such as 0, 30 (seconds) or 5m. Default: for ever
+    #[arg(long, value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Create the directory if it is missing; one given with --dir is private
+    #[arg(long)]
+    create: bool,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(place: &Place, request: &Request) -> Result<ExitCode, Failure> {
     let directory = if request.create { place.created_directory()? } else { place.directory()? };
     let locker: Box<dyn Locker> = match (directory, place.client()?) {
         (Some(directory), None) => Box::new(FileLocker::new(&directory, &request.locker)?),
@@ -33,13 +54,13 @@ pub fn run(place: &Place, request: &LockRequest) -> Result<ExitCode, Failure> {
     if !guard.is_held() {
         tell("the lock was lost while the command ran");
     }
-    Ok(exit_code(status))
+    Ok(exit_code(status).into())
 }
 
 /// As a shell would report it.
-fn exit_code(status: ExitStatus) -> ExitCode {
+pub fn exit_code(status: ExitStatus) -> u8 {
     let code = status.code();
     #[cfg(unix)]
     let code = code.or(std::os::unix::process::ExitStatusExt::signal(&status).map(|it| 128 + it));
-    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX).into()
+    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX)
 }

@@ -1,0 +1,27 @@
+//! `remove`, `expire`, `remove-tag` and `clear`.
+
+use hostcache::Cache;
+use serde_json::json;
+
+use crate::failure::Done;
+use crate::output::{Output, quoted};
+use crate::place::Place;
+
+pub fn invalidate(
+    place: &Place,
+    cache: &str,
+    action: &str,
+    names: &[String],
+    apply: fn(&Cache<Vec<u8>>, &str) -> hostcache::Result<()>,
+    out: &mut Output,
+) -> Done {
+    // The store changes before the announcement, or a listener could read the old value again.
+    let opened = [Some(place.inspector()?.open(cache)?), place.announcer(cache)?];
+    // All are done before anything is printed, so that a closed pipe cannot cut the work short.
+    names.iter().try_for_each(|name| opened.iter().flatten().try_for_each(|it| apply(it, name)))?;
+    let listed: Vec<_> = names.iter().map(|name| quoted(name)).collect();
+    Ok(out.print(
+        format_args!("{action}: {}", listed.join(" ")),
+        &json!({ "action": action, "cache": cache, "names": names }),
+    )?)
+}

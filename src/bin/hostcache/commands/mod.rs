@@ -1,0 +1,12 @@
+//! One file for each command, or for a few that belong together.
+
+pub mod doctor;
+pub mod entries;
+pub mod invalidate;
+pub mod lock;
+pub mod run;
+pub mod set;
+pub mod space;
+pub mod stats;
+pub mod watch;
+pub mod why;

@@ -1,0 +1,87 @@
+//! Makes signals reach the command, and this process end as the command did.
+
+use std::io;
+use std::process::{Child, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use crate::commands::lock::exit_code;
+
+/// How long the last output of an interrupted command is waited for. Its own children may keep
+/// the pipes open for much longer.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Forwarder {
+    has_seen_any: AtomicBool,
+    has_ended: AtomicBool,
+}
+
+impl Forwarder {
+    #[cfg(unix)]
+    pub fn start(child: &Child) -> io::Result<Arc<Self>> {
+        use rustix::process::{Pid, Signal, kill_process};
+        use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+        use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
+
+        /// The code of a signal that the terminal sent.
+        const FROM_TERMINAL: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0 };
+
+        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new(forwarded)?;
+        let (forwarder, command) = (Arc::<Self>::default(), Pid::from_child(child));
+        let state = forwarder.clone();
+        std::thread::Builder::new().spawn(move || {
+            for info in &mut signals {
+                state.has_seen_any.store(true, SeqCst);
+                // A key on the terminal signals the command too, which must not get it twice.
+                let is_key =
+                    info.si_code == FROM_TERMINAL && matches!(info.si_signo, SIGINT | SIGQUIT);
+                match Signal::from_named_raw(info.si_signo) {
+                    _ if state.has_ended.load(SeqCst) => die_of(info.si_signo),
+                    Some(signal) if !is_key => drop(kill_process(command, signal)),
+                    _ => {}
+                }
+            }
+        })?;
+        Ok(forwarder)
+    }
+
+    /// The console sends its events to the command itself.
+    #[cfg(not(unix))]
+    pub fn start(_: &Child) -> io::Result<Arc<Self>> {
+        Ok(Arc::default())
+    }
+
+    pub fn has_seen_any(&self) -> bool {
+        self.has_seen_any.load(SeqCst)
+    }
+
+    pub fn note_end(&self, status: ExitStatus) {
+        self.has_ended.store(true, SeqCst);
+        if self.has_seen_any() {
+            std::thread::spawn(move || {
+                std::thread::sleep(LAST_OUTPUT);
+                end_as(status)
+            });
+        }
+    }
+}
+
+#[cfg(unix)]
+fn die_of(signal: i32) {
+    signal_hook::low_level::emulate_default_handler(signal).ok();
+}
+
+/// It returns on a system that has no such signal.
+pub fn die_of_closed_pipe() {
+    #[cfg(unix)]
+    die_of(signal_hook::consts::SIGPIPE);
+}
+
+pub fn end_as(status: ExitStatus) -> ! {
+    #[cfg(unix)]
+    std::os::unix::process::ExitStatusExt::signal(&status).into_iter().for_each(die_of);
+    std::process::exit(status.code().unwrap_or(exit_code(status).into()))
+}

@@ -1,0 +1,73 @@
+//! `gc` and `drop`.
+
+use clap::Args;
+use hostcache::__admin::{Admin, Doomed, Reclaimed};
+use hostcache::ErrorKind;
+use indicatif::{BinaryBytes, ProgressBar, ProgressFinish};
+use serde_json::json;
+
+use crate::failure::Done;
+use crate::output::{Output, quoted};
+use crate::place::Place;
+
+#[derive(Args)]
+pub struct Request {
+    /// Default: every cache
+    cache: Option<String>,
+    /// Also free expired values that are still kept as a fallback, or for their next loader
+    #[arg(long)]
+    all_expired: bool,
+}
+
+/// Runs `work`, which reports each entry. On a terminal, a bar shows how far it has got.
+fn with_progress<T>(admin: &Admin, cache: &str, work: impl FnOnce(&dyn Fn()) -> T) -> T {
+    let bar = ProgressBar::new(0).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        // If this fails, so will the work, which says why.
+        bar.set_length(admin.count(cache).unwrap_or(0));
+    }
+    work(&|| bar.inc(1))
+}
+
+pub fn collect_garbage(admin: &Admin, request: &Request, out: &mut Output) -> Done {
+    let doomed = if request.all_expired { Doomed::NotFresh } else { Doomed::Useless };
+    let mut done = Vec::new();
+    for cache in request.cache.clone().map_or_else(|| admin.0.caches(), |cache| Ok(vec![cache]))? {
+        match with_progress(admin, &cache, |progress| admin.reclaim(&cache, doomed, progress)) {
+            // One cache whose values are elsewhere should not keep the others full.
+            Err(error) if request.cache.is_none() && error.kind() == ErrorKind::Config => {
+                log::warn!("{error}")
+            }
+            reclaimed => done.push((cache, reclaimed?)),
+        }
+    }
+    // Only now, so that a closed pipe cannot cut the work short.
+    out.begin_list();
+    for (cache, Reclaimed { entries, bytes, kept_expired }) in done {
+        let mut text =
+            format!("{}: freed {} and {entries} entries", quoted(&cache), BinaryBytes(bytes));
+        if kept_expired > 0 {
+            text += &format!(
+                "; {kept_expired} expired ones may still be used, and --all-expired frees them"
+            );
+        }
+        let json = json!({
+            "cache": cache,
+            "freed_entries": entries,
+            "freed_bytes": bytes,
+            "kept_expired": kept_expired,
+        });
+        out.item("", text, &json)?;
+    }
+    Ok(())
+}
+
+pub fn drop_cache(place: &Place, cache: &str, out: &mut Output) -> Done {
+    let (admin, announcer) = (place.admin()?, place.announcer(cache)?);
+    let bytes = with_progress(&admin, cache, |progress| admin.delete(cache, progress))?;
+    announcer.iter().try_for_each(|announcer| announcer.clear())?;
+    Ok(out.print(
+        format_args!("{}: dropped, which freed {}", quoted(cache), BinaryBytes(bytes)),
+        &json!({ "action": "drop", "cache": cache, "freed_bytes": bytes }),
+    )?)
+}

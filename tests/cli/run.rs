@@ -1,0 +1,213 @@
+//! `run`, with shell scripts that count how often they have been run.
+
+#![cfg(unix)]
+
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::Program;
+use crate::support::Sandbox;
+
+struct Shell(Sandbox);
+
+impl Shell {
+    fn new() -> Self {
+        Self(Sandbox::new())
+    }
+
+    fn program(&self) -> Program {
+        Program::at(&["--dir", &self.0.root])
+    }
+
+    fn command(&self, options: &[&str], script: &str) -> Command {
+        let script = format!("printf . >> {:?}; {script}", self.0.path("runs"));
+        let mut command =
+            self.program().command(&[&["run"], options, &["--", "sh", "-c", &script]].concat());
+        command.current_dir(self.0.path("")).stdin(Stdio::piped());
+        command
+    }
+
+    /// The exit code and standard output.
+    fn run(&self, options: &[&str], script: &str) -> (i32, String) {
+        let output = self.command(options, script).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    }
+
+    /// Returns once the script has printed its first line.
+    fn start(&self, script: &str) -> Child {
+        let mut child = self.command(&[], script).spawn().unwrap();
+        assert!(BufReader::new(child.stdout.as_mut().unwrap()).lines().next().is_some());
+        child
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.0.path(name), text).unwrap();
+    }
+
+    /// How often a script has run since the last call.
+    fn runs(&self) -> usize {
+        let runs = std::fs::read(self.0.path("runs")).unwrap().len();
+        self.write("runs", "");
+        runs
+    }
+}
+
+#[test]
+fn binary_output_is_replayed_on_both_streams() {
+    let shell = Shell::new();
+    for _ in 0..2 {
+        let output =
+            shell.command(&[], r"printf '\033\0\377'; printf warning >&2").output().unwrap();
+        assert_eq!((&output.stdout[..], &output.stderr[..]), (&b"\x1b\0\xff"[..], &b"warning"[..]));
+    }
+    assert_eq!(shell.runs(), 1);
+}
+
+#[test]
+fn fifty_at_once_share_a_run_whose_output_shows_as_it_comes() {
+    let (shell, script) = (Shell::new(), "echo begun; read line; echo $$");
+    let mut first = shell.start(script);
+    let others: Vec<_> = (0..49).map(|_| shell.command(&[], script).spawn().unwrap()).collect();
+    crate::support::eventually("all wait", || shell.program().json(&["stats"])[0]["waits"] == 49);
+    drop(first.stdin.take());
+    let rest = first.wait_with_output().unwrap().stdout;
+    for other in others {
+        assert_eq!(other.wait_with_output().unwrap().stdout, [&b"begun\n"[..], &rest].concat());
+    }
+    assert_eq!(shell.runs(), 1);
+}
+
+#[test]
+fn the_key_has_what_was_asked_for_and_nothing_else() {
+    let shell = Shell::new();
+    type Change = fn(&Shell, &mut Command);
+    let changes: [(&[&str], Change); 4] = [
+        (&["--cwd"], |_, command| _ = command.current_dir("/")),
+        (&["--env", "COLOUR"], |_, command| _ = command.env("COLOUR", "")),
+        (&["--file", "input"], |shell, _| shell.write("input", "new")),
+        (&["--modtime", "stamp"], |shell, _| shell.write("stamp", "")),
+    ];
+    assert_eq!((shell.run(&[], "true").0, shell.runs()), (0, 1));
+    for (options, change) in changes {
+        shell.run(options, "true");
+        let mut commands = [options, options, &[]].map(|options| shell.command(options, "true"));
+        commands.iter_mut().for_each(|command| change(&shell, command));
+        commands.iter_mut().for_each(|command| assert!(command.status().unwrap().success()));
+        assert_eq!(shell.runs(), 2, "{options:?}");
+    }
+    let echo = |words: &[&str]| shell.program().text(&[&["run", "printf", "[%s]"], words].concat());
+    assert_eq!([echo(&["a b"]), echo(&["a", "b"])], ["[a b]", "[a][b]"]);
+}
+
+#[test]
+fn a_failure_is_cached_only_for_those_who_ask() {
+    let (shell, failed) = (Shell::new(), (3, "no\n".to_owned()));
+    for (options, runs) in [(&[][..], 2), (&["--cache-failures"], 1), (&[], 2)] {
+        (0..2).for_each(|_| assert_eq!(shell.run(options, "echo no; exit 3"), failed));
+        assert_eq!(shell.runs(), runs, "{options:?}");
+    }
+    shell.program().fails(&["run", "--", "no-such-program"], 127, "no-such-program");
+}
+
+#[test]
+fn force_a_tags_removal_and_a_shorter_lifetime_each_rerun_it() {
+    let shell = Shell::new();
+    let runs_with = |options: &[&str]| (shell.run(options, "sleep 0.01"), shell.runs()).1;
+    assert_eq!([&["--tag=git"][..], &["--force", "--tag=git"], &[]].map(runs_with), [1, 1, 0]);
+    shell.program().text(&["remove-tag", "commands", "git"]);
+    assert_eq!(runs_with(&[]), 1);
+    crate::support::eventually("it is too old", || runs_with(&["--ttl=1ms"]) == 1);
+}
+
+#[test]
+fn stale_output_stands_in_for_all_of_a_failed_run() {
+    let (shell, script) = (Shell::new(), "cat state; grep -q up state");
+    let run_with = |state| {
+        shell.write("state", state);
+        shell.run(&["--force", "--stale-if-error=1h"], script)
+    };
+    let outcomes = ["down", "up", "down", "up again"].map(run_with);
+    assert_eq!(
+        outcomes,
+        [(1, "down".into()), (0, "up".into()), (0, "up".into()), (0, "up again".into())]
+    );
+}
+
+#[test]
+fn output_over_the_limit_passes_through_uncached() {
+    let shell = Shell::new();
+    for _ in 0..2 {
+        let output = shell.command(&[], "head -c 70000000 /dev/zero").output().unwrap();
+        assert_eq!(
+            (output.status.code(), output.stdout.len(), output.stderr.len()),
+            (Some(0), 70_000_000, 0)
+        );
+    }
+    assert_eq!(shell.runs(), 2);
+}
+
+#[test]
+fn a_signal_reaches_the_command_and_its_run_is_not_cached() {
+    let shell = Shell::new();
+    let endings = [
+        ("echo ready; read line", (None, Some(Signal::TERM.as_raw()))),
+        ("trap 'exit 0' TERM; echo ready; read line", (Some(0), None)),
+    ];
+    for (script, ending) in endings.iter().chain(&endings) {
+        let mut child = shell.start(script);
+        let _input = child.stdin.take();
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        let status = child.wait().unwrap();
+        assert_eq!(((status.code(), status.signal()), shell.runs()), (*ending, 1));
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_a_run_or_a_replay_as_it_would_the_command() {
+    let (shell, finite) = (Shell::new(), "seq 300000");
+    shell.run(&[], finite);
+    for script in ["exec yes", finite] {
+        let mut child = shell.start(script);
+        drop(child.stdout.take());
+        let mut errors = String::new();
+        child.stderr.take().unwrap().read_to_string(&mut errors).unwrap();
+        assert_eq!((child.wait().unwrap().signal(), &*errors), (Some(Signal::PIPE.as_raw()), ""));
+    }
+    assert_eq!(shell.runs(), 2);
+}
+
+#[test]
+fn json_has_the_output_and_says_where_it_came_from() {
+    let shell = Shell::new();
+    for is_cached in [false, true] {
+        let (code, text) =
+            shell.run(&["--json", "--cache-failures"], "echo out; echo err >&2; exit 4");
+        let shown: Value = serde_json::from_str(&text).unwrap();
+        let fields = ["exit_code", "stdout", "stderr", "cached"].map(|name| &shown[name]);
+        assert_eq!((code, json!(fields)), (4, json!([4, "out\n", "err\n", is_cached])));
+    }
+}
+
+#[test]
+fn with_no_place_it_uses_the_users_directory_and_not_the_server_in_the_environment() {
+    let scope = format!("test-{:x}", rand::random::<u64>());
+    let pid = || {
+        let mut command =
+            Program::at(&[]).command(&["run", "--scope", &scope, "sh", "-c", "echo $$"]);
+        command.env("HOSTCACHE_SERVER", "not a URL").output().unwrap().stdout
+    };
+    let (first, second) = (pid(), pid());
+    Program::at(&["--user", "hostcache"]).text(&["drop", &scope]);
+    assert!(first == second && !first.is_empty());
+}
+
+#[test]
+fn a_cache_that_cannot_be_opened_does_not_keep_the_command_from_running() {
+    let shell = Shell::new();
+    shell.write("root", "a file in the directory's place");
+    assert_eq!(shell.run(&[], "echo ran"), (0, "ran\n".to_owned()));
+}

@@ -1,0 +1,74 @@
+//! `set`.
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::process::Stdio;
+
+use hostcache::{Cache, RawBytes};
+use serde_json::json;
+
+use crate::Program;
+use crate::support::Sandbox;
+use crate::support::setups::{NAME, Setup};
+
+everywhere!(
+    json_reaches_a_typed_cache,
+    raw_bytes_come_from_standard_input,
+    bad_input_leaves_the_old_value
+);
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Host {
+    address: IpAddr,
+    load: f64,
+}
+
+fn json_reaches_a_typed_cache(setup: &Setup) {
+    let (program, cache) =
+        (Program::of(setup), setup.builder::<Host>().value_version(2).build().unwrap());
+    cache.set("web", Host { address: [0; 4].into(), load: 0.0 }).unwrap();
+    let value = r#" {"load": 3, "address": "10.0.0.1"} "#;
+    program.text(&[
+        "set",
+        NAME,
+        "web",
+        value,
+        "--value-version=2",
+        "--ttl=forever",
+        "--tag=a",
+        "--tag=b",
+    ]);
+    let expected = Some(Host { address: [10, 0, 0, 1].into(), load: 3.0 });
+    setup.expect_visible("the new value", || cache.get("web").unwrap() == expected);
+    let shown = program.json(&["get", NAME, "web"]);
+    assert_eq!(json!([shown["tags"], shown["expires_at"]]), json!([["a", "b"], null]));
+    assert_eq!(program.json(&["set", NAME, "number", "-5"])["names"], json!(["number"]));
+    assert_eq!(program.text(&["get", NAME, "number"]), "-5\n");
+}
+
+fn raw_bytes_come_from_standard_input(setup: &Setup) {
+    let cache = setup.wire(Cache::<Vec<u8>>::with_codec(NAME, RawBytes), None).build().unwrap();
+    let mut command = Program::of(setup).command(&["set", NAME, "key", "--raw"]);
+    let mut set = command.stdin(Stdio::piped()).spawn().unwrap();
+    set.stdin.take().unwrap().write_all(b"\0\xff\n").unwrap();
+    assert!(set.wait().unwrap().success());
+    assert_eq!(cache.get("key").unwrap().unwrap(), b"\0\xff\n");
+}
+
+fn bad_input_leaves_the_old_value(setup: &Setup) {
+    let program = Program::of(setup);
+    setup.open().set("key", "old".into()).unwrap();
+    program.fails(&["set", NAME, "key", "tea"], 2, "double quotes");
+    program.fails(&["set", NAME, "key", "1", "--ttl", "0"], 2, "at least 1ms");
+    program.fails(&["set", NAME, "key", "1", "--tag", &"t".repeat(300)], 2, "limit is 256");
+    assert_eq!(program.text(&["get", NAME, "key"]), "\"old\"\n");
+}
+
+#[test]
+fn a_cache_is_created_only_on_request() {
+    let sandbox = Sandbox::new();
+    let program = Program::at(&["--dir", &sandbox.root]);
+    program.fails(&["set", NAME, "key", "1"], 3, "no hostcache directory");
+    program.text(&["set", NAME, "key", "1", "--create"]);
+    assert_eq!(program.text(&["get", NAME, "key"]), "1\n");
+}
