@@ -245,3 +245,6 @@ wrap_members! {
     SerializeStruct: serialize_field(name);
     SerializeStructVariant: serialize_field(name);
 }
+
+#[cfg(test)]
+mod tests;
