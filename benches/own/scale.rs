@@ -1,5 +1,6 @@
 //! Costs against the number of entries, their size, the number of processes, and a full disk limit.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -77,14 +78,16 @@ pub fn sizes() {
 
 pub fn processes() {
     let filled = Filled::new(10_000, 100);
-    let [mut a, mut b, mut c] = [2, 16, 64].map(|count| {
-        let mut workers: Vec<_> = (0..count)
+    let counts = [2, 16, 64].map(|count| (count, Cell::new(0.0)));
+    let [mut a, mut b, mut c] = counts.each_ref().map(|(count, share)| {
+        let mut workers: Vec<_> = (0..*count)
             .map(|seed| Process::playing("worker", &[filled.scratch.path(), &seed.to_string()]))
             .collect();
         move || {
             let start = Instant::now();
             workers.iter_mut().for_each(|worker| worker.say(1_280_000 / count));
-            workers.iter_mut().for_each(|worker| drop(worker.hear()));
+            let reads: f64 = workers.iter_mut().map(|worker| worker.hear_numbers()[0]).sum();
+            share.set(reads / 1_280_000.0);
             start.elapsed().as_nanos() as f64 / 1_280_000.0
         }
     });
@@ -94,6 +97,9 @@ pub fn processes() {
         5,
         &mut [("2", &mut a), ("16", &mut b), ("64", &mut c)],
     );
+    for (count, share) in &counts {
+        println!("  With {count}, {:.1} % of them read the directory", 100.0 * share.get());
+    }
 }
 
 pub fn worker(arguments: &[String]) {
@@ -101,6 +107,7 @@ pub fn worker(arguments: &[String]) {
     let draws = zipf(keys.len(), 1.0, 100_003, arguments[1].parse().unwrap());
     let (mut draws, value) = (draws.iter().cycle().enumerate(), Bytes::from(vec![7; 100]));
     for count in orders() {
+        let before = cache.stats().l2_hits;
         for (turn, draw) in draws.by_ref().take(count.parse().unwrap()) {
             if turn % 100 == 0 {
                 cache.set(&keys[*draw], value.clone()).unwrap();
@@ -108,7 +115,7 @@ pub fn worker(arguments: &[String]) {
                 cache.get(&keys[*draw]).unwrap().unwrap();
             }
         }
-        println!("done");
+        println!("{}", cache.stats().l2_hits - before);
     }
 }
 

@@ -23,14 +23,32 @@ const DESIGNS: [&str; 6] = [
     "moka + Redis + pub/sub",
 ];
 
+#[derive(Clone, Copy, Debug)]
+enum Start {
+    Cold,
+    Warm,
+    /// Also with a source that answers at once, so that only the caches take time.
+    Unhindered,
+}
+
 pub fn service() {
+    compare("200,000 requests, from cold", Start::Cold);
+}
+
+/// From cold, every design mostly waits for the source. Here each process has first read every key.
+pub fn warm() {
+    compare("200,000 requests, warm", Start::Warm);
+    compare("The same, with an instant source", Start::Unhindered);
+}
+
+fn compare(title: &str, start: Start) {
     let mut results = [const { Vec::new() }; DESIGNS.len()];
     for _ in 0..ROUNDS {
-        DESIGNS.iter().zip(&mut results).for_each(|(design, results)| results.push(serve(design)));
+        DESIGNS.iter().zip(&mut results).for_each(|(design, results)| results.push(serve(design, start)));
     }
     println!(
         "{:<34}{:>12}{:>8}{:>13}",
-        "200,000 requests, from cold", "requests/s", "loads", "stale reads"
+        title, "requests/s", "loads", "stale reads"
     );
     for (design, results) in DESIGNS.iter().zip(results) {
         let median = |column: usize| {
@@ -40,11 +58,11 @@ pub fn service() {
     }
 }
 
-fn serve(design: &str) -> [f64; 3] {
+fn serve(design: &str, start: Start) -> [f64; 3] {
     let (scratch, server) = (Scratch::new(), Server::start());
     std::fs::write(format!("{}/source", scratch.path()), vec![0; KEYS * size_of::<Row>()]).unwrap();
     let worker = |seed: usize| {
-        Process::playing("worker", &[design, scratch.path(), &server.url, &seed.to_string()])
+        Process::playing("worker", &[design, scratch.path(), &server.url, &seed.to_string(), &format!("{start:?}")])
     };
     let mut workers: Vec<_> = (0..PROCESSES).map(worker).collect();
     workers.iter_mut().for_each(|worker| drop(worker.hear()));
@@ -67,7 +85,7 @@ type Read = Box<dyn FnMut(&str, &mut dyn FnMut() -> u64) -> u64>;
 type Invalidate = Box<dyn FnMut(&str)>;
 
 pub fn worker(arguments: &[String]) {
-    let [design, path, url, seed] = arguments else { panic!("four arguments") };
+    let [design, path, url, seed, start] = arguments else { panic!("five arguments") };
     let file =
         std::fs::File::options().read(true).write(true).open(format!("{path}/source")).unwrap();
     let mapping = memmap2::MmapRaw::map_raw(&file).unwrap();
@@ -75,6 +93,11 @@ pub fn worker(arguments: &[String]) {
     let rows = unsafe { std::slice::from_raw_parts(mapping.as_ptr().cast::<Row>(), KEYS) };
     let (mut read, mut invalidate) = wire(design, path, url);
     let (keys, draws) = (keys(KEYS), zipf(KEYS, 1.0, REQUESTS_EACH, seed.parse().unwrap()));
+    let is = |wanted: Start| *start == format!("{wanted:?}");
+    let delay = Duration::from_millis(if is(Start::Unhindered) { 0 } else { 1 });
+    if !is(Start::Cold) {
+        keys.iter().for_each(|key| _ = read(key, &mut || 0));
+    }
     println!("ready");
     orders().next();
     let (mut loads, mut stale) = (0, 0);
@@ -90,7 +113,7 @@ pub fn worker(arguments: &[String]) {
         let mut load = || {
             loads += 1;
             let version = row.version.load(SeqCst);
-            std::thread::sleep(Duration::from_millis(1));
+            std::thread::sleep(delay);
             version
         };
         stale += u64::from(read(key, &mut load) < at_least);

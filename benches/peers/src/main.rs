@@ -14,6 +14,8 @@ fn main() {
     support::run(
         &[
             ("hits", memory::hits),
+            ("million", memory::million),
+            ("misses", memory::misses),
             ("ratios", memory::ratios),
             ("embedded", embedded::embedded),
             ("stores", parts::stores),
@@ -21,6 +23,7 @@ fn main() {
             ("delivery", parts::delivery),
             ("start", parts::start),
             ("service", end_to_end::service),
+            ("warm", end_to_end::warm),
             ("strict", strict::strict),
         ],
         &[

@@ -1,9 +1,12 @@
 //! Hits in memory, and how often there are any.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 
 use hostcache::Cache;
+use redis::Commands;
 
+use crate::parts::connect;
 use crate::support::*;
 
 const ENTRIES: usize = 10_000;
@@ -71,6 +74,51 @@ pub fn hits() {
     ]
     .map(compare);
     crate::chart::draw("Nanoseconds per hit (lower is better)", &names, &groups);
+}
+
+pub fn million() {
+    const MANY: usize = 1_000_000;
+    let (scratch, keys) = (Scratch::new(), keys(MANY));
+    let ours = Cache::<u64>::builder("bench").directory(&scratch.directory).ttl(HOUR);
+    let ours = ours.capacity(2 * MANY as u64).build().unwrap();
+    let quick = quick_cache::sync::Cache::<String, u64>::new(2 * MANY);
+    keys.iter().for_each(|key| ours.set(key, 1).unwrap());
+    keys.iter().for_each(|key| quick.insert(key.clone(), 1));
+    // Copied, so that it is the caches and not the list of keys that miss the processor's cache.
+    let order: Vec<_> = (0..MANY).map(|index| keys[index * 7919 % MANY].clone()).collect();
+    race(
+        "Hit: 1,000,000 keys, 1 thread",
+        "ns",
+        9,
+        &mut [
+            ("hostcache, in a directory", &mut || nanos_each(MANY, |at| ours.get(&order[at]).unwrap().unwrap())),
+            ("quick_cache, no expiry", &mut || nanos_each(MANY, |at| quick.get(&order[at]).unwrap())),
+        ],
+    );
+}
+
+/// The loader costs nothing, so this is the price of loading once for all, and storing the value.
+pub fn misses() {
+    const COUNT: usize = 2000;
+    let (scratch, server) = (Scratch::new(), Server::start());
+    let ours = Cache::<u64>::builder("bench").directory(&scratch.directory).build().unwrap();
+    let (mut redis, next) = (connect(&server.url), Cell::new(0));
+    let new_key = || key(next.replace(next.get() + 1));
+    race(
+        "A whole miss, which loads and stores",
+        "us",
+        15,
+        &mut [
+            ("hostcache, in a directory", &mut || micros_each(COUNT, |_| ours.get_or_compute(&new_key(), || 1).unwrap())),
+            ("Redis GET and SET, with no lock", &mut || {
+                micros_each(COUNT, |_| {
+                    let key = new_key();
+                    assert_eq!(redis.get::<_, Option<u64>>(&key).unwrap(), None);
+                    redis.set_ex::<_, _, ()>(&key, 1, 3600).unwrap()
+                })
+            }),
+        ],
+    );
 }
 
 pub fn ratios() {
