@@ -193,7 +193,8 @@ impl Observer {
 
     #[inline]
     pub(crate) fn count_hit(&self) {
-        let hits = self.hits.get_or_default();
+        // Unlike the second call, the first is inlined.
+        let hits = self.hits.get().unwrap_or_else(|| self.hits.get_or_default());
         let count = hits.count.load(Relaxed) + 1;
         hits.count.store(count, Relaxed);
         if count > hits.export_at.load(Relaxed) {

@@ -28,22 +28,39 @@ pub(crate) enum Levels {
     MemoryOnly,
 }
 
+/// The fields that a hit reads come first, next to the key, so that it waits for fewer cache lines.
 #[derive(Clone)]
+#[repr(C)]
 pub(super) struct MemoryEntry<V> {
-    cached: CachedValue<V>,
+    /// From when the store must be asked again, and [`PLAIN`]. It shares a word with `counter`.
+    trust: [u8; 6],
+    counter: Counter,
     version: Version,
+    cached: CachedValue<V>,
     /// With its tags, the version of [`Counter::TAGS`].
     tags: Option<Box<(TagFlags, Version)>>,
-    /// From when the store must be asked again. It has 48 bits, to share a word with `counter`.
-    trusted_until: [u8; 6],
-    counter: Counter,
 }
+
+/// Marks an entry that has no tags, and is fresh for as long as it is trusted.
+const PLAIN: u64 = 1 << 47;
 
 impl<V> MemoryEntry<V> {
     #[inline]
+    fn trust(&self) -> u64 {
+        let [a, b, c, d, e, f] = self.trust;
+        u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
+    }
+
+    #[inline]
     fn trusted_until(&self) -> Timestamp {
-        let [a, b, c, d, e, f] = self.trusted_until;
-        Timestamp(u64::from_le_bytes([a, b, c, d, e, f, 0, 0]))
+        Timestamp(self.trust() & !PLAIN)
+    }
+
+    /// Call this again whenever the value's freshness is cut short.
+    fn set_trust(&mut self, until: Timestamp) {
+        let is_plain = self.tags.is_none() && until <= self.cached.freshness.fresh_until;
+        let trust = until.0.min(PLAIN - 1) | if is_plain { PLAIN } else { 0 };
+        self.trust.copy_from_slice(&trust.to_le_bytes()[..6]);
     }
 }
 
@@ -171,9 +188,12 @@ impl<V: Clone + Send + Sync> L1<V> {
         // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
         let read = |copy: &MemoryEntry<V>| {
             let (CachedValue { value, freshness }, now) = (&copy.cached, self.clock.at_latest());
+            let is_current = || match copy.trust() & PLAIN {
+                PLAIN => now < copy.trusted_until() && copy.version == self.version(copy.counter),
+                _ => freshness.is_fresh(now) && self.validity(copy, now) == Some(Validity::Current),
+            };
             let is_hit = accept(freshness, now)
-                && freshness.is_fresh(now)
-                && self.validity(copy, now) == Some(Validity::Current)
+                && is_current()
                 && trust.is_none_or(|end| end.is_ahead(self.clock.system_time(now)));
             let value = value.as_ref().filter(|_| is_hit)?.clone();
             self.observer.count_hit();
@@ -393,6 +413,7 @@ impl<V: Clone + Send + Sync> L1<V> {
     fn expire_copy(&self, key: &str) {
         if let Some(mut copy) = self.map.get(key, |copy| Some(copy.clone())) {
             copy.cached.freshness.expire(self.clock.now());
+            copy.set_trust(copy.trusted_until());
             self.map.replace(key, copy);
         }
     }
@@ -480,10 +501,10 @@ impl<V: Clone + Send + Sync> L1<V> {
                 snapshot.tags_version,
             ))),
         };
-        let [trusted_until @ .., _, _] =
-            trusted_until.min(now + self.memory_ttl).0.min((1 << 48) - 1).to_le_bytes();
         let KeySnapshot { version, counter, .. } = *snapshot;
-        Some(MemoryEntry { cached, trusted_until, version, tags, counter })
+        let mut copy = MemoryEntry { trust: [0; 6], counter, version, cached, tags };
+        copy.set_trust(trusted_until.min(now + self.memory_ttl));
+        Some(copy)
     }
 
     /// Takes `copy` only if it is kept, so that the caller drops a refused one under no lock.

@@ -88,7 +88,17 @@ impl Hash for BySlot {
 impl Equivalent<Name> for ByText<'_> {
     #[inline]
     fn equivalent(&self, name: &Name) -> bool {
-        self.0.as_bytes() == name.text.as_bytes()
+        is_same_text(self.0.as_bytes(), name.text.as_bytes())
+    }
+}
+
+/// Most keys fit in two words, which may overlap. Comparing those saves a call of `memcmp`.
+#[inline]
+fn is_same_text(a: &[u8], b: &[u8]) -> bool {
+    let ends = |text: &[u8]| Some((*text.first_chunk::<8>()?, *text.last_chunk::<8>()?));
+    match a.len() {
+        8..=16 => a.len() == b.len() && ends(a) == ends(b),
+        _ => a == b,
     }
 }
 

@@ -8,8 +8,9 @@ use super::record::check_limits;
 use crate::base::clock::Timestamp;
 use crate::{Options, Result};
 
-/// A decoded record.
+/// A decoded record. The value comes first, because a hit reads nothing after it.
 #[derive(Clone)]
+#[repr(C)]
 pub(crate) struct CachedValue<V> {
     /// `None` if it only says that a load failed.
     pub(crate) value: Option<V>,
