@@ -100,7 +100,13 @@ impl Folder {
         contents: &[u8],
         role: FileRole,
     ) -> Result<Option<File>> {
-        self.stage(contents, role)?.link_as(name)
+        if !(contents.is_empty() && self.sharing.allows_direct_creation()) {
+            return self.stage(contents, role)?.link_as(name);
+        }
+        match self.handle.create_file(name, &self.sharing, role) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
+            created => created.map(Some).map_err(self.failed("create", name)),
+        }
     }
 
     /// Removes `name` if it is there.

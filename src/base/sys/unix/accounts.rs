@@ -37,6 +37,11 @@ impl Sharing {
         })
     }
 
+    /// Whether an empty file needs no temporary name, because its mode is right from the start.
+    pub(crate) fn allows_direct_creation(self) -> bool {
+        matches!(self, Self::Owner(_))
+    }
+
     pub(super) fn file_mode(self, role: FileRole) -> u32 {
         match (self, role) {
             (Self::Owner(_), _) => 0o600,

@@ -75,8 +75,8 @@ impl Handle {
         if info.kind == FileKind::Regular { Ok((file, info)) } else { Err(not_a_regular_file()) }
     }
 
-    /// Creates a file that must not exist. Its mode is right only once this returns, so `name`
-    /// must be one that nobody else opens.
+    /// Creates a file that must not exist. Its mode lets other users in only once this returns, so
+    /// `name` must be one that they do not open.
     pub(crate) fn create_file(
         &self,
         name: &str,

@@ -40,6 +40,11 @@ pub(crate) enum Sharing {
 }
 
 impl Sharing {
+    /// Here a name that is still being deleted would refuse a new file, as if access were denied.
+    pub(crate) fn allows_direct_creation(self) -> bool {
+        false
+    }
+
     pub(crate) fn resolve(access: &Access) -> io::Result<Self> {
         Ok(match access {
             Access::Owner => Self::Owner,
