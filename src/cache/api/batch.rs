@@ -107,7 +107,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         })
     }
 
-    /// Stores each value as [`set`](Self::set) does. A server is sent up to 128 at once.
+    /// Stores each value as [`set`](Self::set) does. A server is sent many at once.
     ///
     /// The batch is not atomic, so a reader may see some of the new values before the others. If a
     /// key is given twice, its last value is the one that is stored.

@@ -157,13 +157,16 @@ impl<V: Value> Engine<V> {
         mut write: Write<'_, V>,
         mut basis: Basis,
     ) -> Result<bool> {
-        let ((target, _), mut is_made) = (write.subject(), false);
+        let ((target, _), mut verdict) = (write.subject(), None);
         let snapshot = |_, own: Option<&Mark<'_>>| self.l1.snapshot(key, own);
         let (snapshots, outcome) = self.l1.log_write(&[target], snapshot, || {
             // This runs again if the log was replaced meanwhile, and must not take effect twice.
-            is_made = is_made || self.rewrite(key, &mut write, &mut basis)?;
-            Ok(())
+            verdict
+                .get_or_insert_with(|| self.rewrite(key, &mut write, &mut basis))
+                .clone()
+                .map(drop)
         });
+        let is_made = matches!(verdict, Some(Ok(true)));
         match write {
             _ if !is_made => {}
             Write::Set(_, new) => {

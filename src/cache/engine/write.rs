@@ -32,6 +32,9 @@ use crate::{Action, Error, ErrorKind, Expiry, Options, Result, Target};
 const KEYS_PER_PART: usize = 128;
 const BYTES_PER_PART: usize = 1 << 20;
 
+/// On a directory, each key of a part takes one of the change log's marks, which all writers share.
+const MARKED_KEYS_PER_PART: usize = 16;
+
 /// Only sets and removals of distinct keys may be in a batch together.
 pub(crate) enum Write<'a, V> {
     Set(&'a str, NewValue<V>),
@@ -85,9 +88,10 @@ impl<V: Value> Engine<V> {
         options: &Options,
     ) -> Result<()> {
         let (mut entries, mut outcome) = (entries.into_iter(), Ok(()));
+        let most_keys = if self.l1.tables.is_some() { MARKED_KEYS_PER_PART } else { KEYS_PER_PART };
         loop {
             let (mut part, mut bytes) = (Vec::new(), 0);
-            while part.len() < KEYS_PER_PART
+            while part.len() < most_keys
                 && bytes < BYTES_PER_PART
                 && let Some((key, value)) = entries.next()
             {

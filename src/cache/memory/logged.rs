@@ -43,7 +43,7 @@ impl<V: Clone + Send + Sync> L1<V> {
             self.apply(change);
             // It is the last entry in the log of a cache that was dropped.
             if change == Change::All {
-                self.upkept_at.store(0, SeqCst);
+                self.request_upkeep();
             }
         };
         if log.replay(self.applied.load(SeqCst), end, apply).is_none() {

@@ -14,6 +14,11 @@ use crate::parts::change_log::Change;
 /// How often a cache that is in use checks on its directory and the clock.
 const UPKEEP_MILLIS: u64 = 250;
 
+/// In place of the time of the last upkeep. Both make one due, and a request outlasts one that
+/// began before it.
+const REQUESTED: u64 = 0;
+const UNDER_WAY: u64 = 1;
+
 /// Wall time that falls this far behind elapsed time was stepped back.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
@@ -64,6 +69,10 @@ impl<V: Clone + Send + Sync> L1<V> {
             || self.upkept_forks.load(Acquire) != sys::forks()
     }
 
+    pub(super) fn request_upkeep(&self) {
+        self.upkept_at.store(REQUESTED, SeqCst);
+    }
+
     /// No copy is served until this is done. `more` is the upkeep of the cache's other parts.
     pub(crate) fn upkeep(&self, more: impl FnOnce() -> Result<()>) {
         if !self.needs_upkeep(self.clock.at_latest()) {
@@ -75,6 +84,7 @@ impl<V: Clone + Send + Sync> L1<V> {
         if !self.needs_upkeep(started) {
             return;
         }
+        self.upkept_at.store(UNDER_WAY, SeqCst);
         // Elapsed time is read on both sides, so that a pause in here cannot look like a step.
         let expected = reading.0 + self.clock.elapsed().saturating_sub(reading.1);
         *reading = (self.clock.now(), self.clock.elapsed());
@@ -97,7 +107,7 @@ impl<V: Clone + Send + Sync> L1<V> {
         self.upkept_forks.store(sys::forks(), Release);
         // A test clock may stand still, so with one, every read does upkeep.
         if matches!(self.clock, Clock::System) {
-            self.upkept_at.store(started.0, Release);
+            self.upkept_at.compare_exchange(UNDER_WAY, started.0, SeqCst, SeqCst).ok();
         }
     }
 }

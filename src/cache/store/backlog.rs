@@ -98,6 +98,31 @@ struct State {
     retry_thread: Option<Origin>,
 }
 
+impl State {
+    fn insert(&mut self, owned: OwnedTarget, pending: Pending) {
+        self.latest.0 += 1;
+        let earlier = self.queue.get(&owned).map(|(earlier, _)| *earlier);
+        self.name_bytes += if earlier.is_none() { owned.bytes() } else { 0 };
+        self.queue.insert(owned, (earlier.map_or(pending, |it| it.and(pending)), self.latest));
+    }
+
+    fn is_overfull(&self) -> bool {
+        self.queue.len() > MAX_PENDING || self.name_bytes > MAX_NAME_BYTES
+    }
+
+    /// Puts one invalidation of everything in the place of those that `is_merged` picks.
+    fn merge(&mut self, is_merged: impl Fn(Pending) -> bool) {
+        let merged = self.queue.extract_if(.., |_, (pending, _)| is_merged(*pending));
+        let merged = merged.map(|(owned, (pending, _))| {
+            self.name_bytes -= owned.bytes();
+            pending
+        });
+        if let Some(pending) = merged.reduce(Pending::and) {
+            self.insert(OwnedTarget::All, pending);
+        }
+    }
+}
+
 impl Backlog {
     pub(crate) fn now(&self) -> Moment {
         lock(&self.state).latest
@@ -105,22 +130,15 @@ impl Backlog {
 
     pub(crate) fn add(&self, target: Target<'_>, pending: Pending) {
         let mut state = lock(&self.state);
-        state.latest.0 += 1;
-        let (mut owned, mut pending) = (OwnedTarget::of(target), pending);
-        if let Some((earlier, _)) = state.queue.remove(&owned) {
-            pending = pending.and(earlier);
-            state.name_bytes -= owned.bytes();
+        state.insert(OwnedTarget::of(target), pending);
+        // Publications first, since one for everything deletes nothing from the store.
+        if state.is_overfull() {
+            state.merge(|pending| pending == Pending::Publication);
         }
-        if state.queue.len() >= MAX_PENDING || state.name_bytes + owned.bytes() > MAX_NAME_BYTES {
+        if state.is_overfull() {
             log::warn!("too many writes have failed to remember each; the cache will be cleared");
-            pending = std::mem::take(&mut state.queue)
-                .into_values()
-                .fold(pending, |most, (pending, _)| most.and(pending));
-            (owned, state.name_bytes) = (OwnedTarget::All, 0);
+            state.merge(|_| true);
         }
-        state.name_bytes += owned.bytes();
-        let moment = state.latest;
-        state.queue.insert(owned, (pending, moment));
     }
 
     pub(crate) fn pending_for(&self, owned: &OwnedTarget) -> Option<Pending> {
@@ -245,5 +263,20 @@ impl Drop for Backlog {
         if count > 0 {
             log::warn!("a cache was dropped with {count} invalidations still queued");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overflow_of_publications_does_not_turn_one_removal_into_a_clear() {
+        let backlog = Backlog::default();
+        backlog.add(Target::Key("removed"), Pending::Both);
+        (0..=MAX_PENDING)
+            .for_each(|key| backlog.add(Target::Key(&key.to_string()), Pending::Publication));
+        assert_eq!(backlog.pending_for(&OwnedTarget::All), Some(Pending::Publication));
+        assert!(backlog.hides(Address::Entry("removed")) && !backlog.hides(Address::Epoch));
     }
 }

@@ -83,3 +83,27 @@ fn batches_of_writes_are_pipelined() {
     let reads = socket_reads() - before;
     assert!(reads < keys.len(), "the server read its sockets {reads} times");
 }
+
+#[test]
+#[cfg(unix)]
+#[ignore = "needs a server"]
+fn an_update_whose_reply_is_lost_during_a_wipe_counts_once() {
+    let (server, sandbox) = (Server::start(), crate::support::Sandbox::new());
+    let proxy = Proxy::before(&server);
+    let client = Client::builder(&proxy.url()).timeout(crate::support::seconds(1)).build().unwrap();
+    let builder = Cache::builder("counts").server(&client).directory(&sandbox.directory());
+    let cache = builder.circuit_breaker(millis(0)).build().unwrap();
+    cache.set("count", 5).unwrap();
+    let mut runs = 0;
+    let updated = cache.update("count", |old| {
+        runs += 1;
+        if runs == 1 {
+            std::fs::remove_dir_all(&sandbox.root).unwrap();
+            // The reply to the write, and to the wake-up behind it.
+            proxy.hold_next_with(":1\r\n$-1\r\n");
+        }
+        Ok::<_, Error>(old.unwrap_or(0) + 1)
+    });
+    assert_eq!((updated.unwrap_err().into_inner().outcome(), runs), (Outcome::Uncertain, 1));
+    assert_eq!(open(&patient_client(&server.url())).get("count").unwrap(), Some(6));
+}
