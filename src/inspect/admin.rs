@@ -7,6 +7,8 @@ pub use super::reclaim::{Doomed, Reclaimed};
 pub use super::validity::Validity;
 use super::{Home, Inspector, Scope, judged_record, reclaim, validity};
 use crate::base::clock::Timestamp;
+#[cfg(unix)]
+pub use crate::base::sys::signals::is_signal_ignored;
 use crate::cache::model::record::{Record, check_tags};
 pub use crate::host::footprint::Totals;
 use crate::host::footprint::{Footprint, finish_deletions};

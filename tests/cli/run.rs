@@ -211,3 +211,33 @@ fn a_cache_that_cannot_be_opened_does_not_keep_the_command_from_running() {
     shell.write("root", "a file in the directory's place");
     assert_eq!(shell.run(&[], "echo ran"), (0, "ran\n".to_owned()));
 }
+
+#[test]
+fn a_command_that_handles_a_closed_pipe_keeps_its_exit_code() {
+    let shell = Shell::new();
+    let mut child = shell.start("trap '' PIPE; while echo more; do :; done; exit 3");
+    drop(child.stdout.take());
+    assert_eq!(child.wait().unwrap().code(), Some(3));
+}
+
+#[test]
+fn an_interrupted_run_does_not_wait_for_what_its_command_left_behind() {
+    let shell = Shell::new();
+    let mut child = shell.start("trap 'exit 5' TERM; exec 3<&0; cat <&3 & echo ready; wait");
+    let _keeps_cat_alive = child.stdin.take();
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    crate::support::eventually("it ends", || child.try_wait().unwrap().is_some());
+    assert_eq!(child.wait().unwrap().code(), Some(5));
+}
+
+#[test]
+fn a_signal_that_was_ignored_from_the_start_changes_nothing() {
+    let shell = Shell::new();
+    let direct = shell.command(&[], "kill -HUP $PPID; echo survived");
+    for _ in 0..2 {
+        let mut ignoring = Command::new("sh");
+        ignoring.args(["-c", "trap '' HUP; exec \"$0\" \"$@\""]).arg(direct.get_program());
+        assert_eq!(ignoring.args(direct.get_args()).output().unwrap().stdout, b"survived\n");
+    }
+    assert_eq!(shell.runs(), 1);
+}

@@ -5,6 +5,7 @@ mod clock;
 mod files;
 mod filesystem;
 mod fork;
+pub(crate) mod signals;
 mod socket;
 
 pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};

@@ -147,7 +147,6 @@ fn run_and_store(
             fallback = guard.fail().and_then(|stale| Recording::decode(&stale.into_value()));
         }
     }
-    shown?;
     if let Some(stale) = fallback.filter(|stale| stale.exit_code == 0 && held != Held::Nothing) {
         let (code, at) = (recording.exit_code, time(stale.ended_at));
         tell(format_args!(
@@ -159,6 +158,10 @@ fn run_and_store(
         Held::Everything => return show(&recording, Source::Command, format),
         Held::Stdout => recording.replay_stdout()?,
         Held::Nothing => {}
+    }
+    // A command that failed has had its say on the closed pipe. One that did not may not have noticed.
+    if status.success() {
+        shown?;
     }
     signals::end_as(status)
 }

@@ -4,17 +4,12 @@ use std::io;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
 
 use crate::commands::lock::exit_code;
 
-/// How long the last output of an interrupted command is waited for. Its own children may keep
-/// the pipes open for much longer.
-const LAST_OUTPUT: Duration = Duration::from_millis(500);
-
 #[derive(Default)]
 pub struct Forwarder {
-    has_seen_any: AtomicBool,
+    has_seen_any: Arc<AtomicBool>,
     has_ended: AtomicBool,
 }
 
@@ -29,12 +24,18 @@ impl Forwarder {
         const FROM_TERMINAL: i32 = if cfg!(target_os = "linux") { 0x80 } else { 0 };
 
         let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-        let mut signals = SignalsInfo::<WithRawSiginfo>::new(forwarded)?;
+        // The command ignores those that we were started ignoring, as under nohup.
+        let forwarded =
+            forwarded.into_iter().filter(|it| !hostcache::__admin::is_signal_ignored(*it));
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new(forwarded.clone())?;
         let (forwarder, command) = (Arc::<Self>::default(), Pid::from_child(child));
+        for signal in forwarded {
+            // In the handler, since the command may end before the thread below has run.
+            signal_hook::flag::register(signal, forwarder.has_seen_any.clone())?;
+        }
         let state = forwarder.clone();
         std::thread::Builder::new().spawn(move || {
             for info in &mut signals {
-                state.has_seen_any.store(true, SeqCst);
                 // A key on the terminal signals the command too, which must not get it twice.
                 let is_key =
                     info.si_code == FROM_TERMINAL && matches!(info.si_signo, SIGINT | SIGQUIT);
@@ -58,14 +59,8 @@ impl Forwarder {
         self.has_seen_any.load(SeqCst)
     }
 
-    pub fn note_end(&self, status: ExitStatus) {
+    pub fn note_end(&self) {
         self.has_ended.store(true, SeqCst);
-        if self.has_seen_any() {
-            std::thread::spawn(move || {
-                std::thread::sleep(LAST_OUTPUT);
-                end_as(status)
-            });
-        }
     }
 }
 
