@@ -65,8 +65,8 @@ executor_through!(&E, Box<E>, Arc<E>);
 pub(super) enum Effect {
     Reads,
     Writes,
-    /// Writes, and must take effect after the commands before it. If one of those is redirected,
-    /// this one is sent again too, so it must be safe to repeat.
+    /// Writes, and must take effect after the commands for its slot just before it. If one of those
+    /// is redirected, this one is sent again too, so it must be safe to repeat.
     WritesAfterPrevious,
 }
 

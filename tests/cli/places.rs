@@ -102,15 +102,25 @@ fn doctor_reports_what_a_server_allows_and_fails_once_it_is_gone() {
 
 #[test]
 #[ignore = "needs a server"]
-fn a_clusters_entries_are_listed_from_every_node() {
+fn a_clusters_entries_are_listed_and_freed_on_every_node() {
     let cluster = crate::support::cluster::Cluster::start();
     let url = cluster.nodes[0].url();
     let cache = Cache::<u8>::builder(NAME)
         .server(&hostcache::Client::connect(&url).unwrap())
         .build()
         .unwrap();
-    (0..50).for_each(|number| cache.set(&number.to_string(), number).unwrap());
-    assert_eq!(Program::at(&["--server", &url]).json(&["stats"])[0]["entries"], 50);
+    let program = Program::at(&["--server", &url]);
+    let fill = || cache.set_many((0..50).map(|number| (number.to_string(), number))).unwrap();
+    fill();
+    assert_eq!(program.json(&["stats"])[0]["entries"], 50);
+    cache.clear().unwrap();
+    assert_eq!(program.json(&["gc", NAME])[0]["freed_entries"], 50);
+    fill();
+    program.text(&["drop", NAME]);
+    assert_eq!(program.json(&["ls"]), json!([]));
+    for node in &cluster.nodes {
+        assert_eq!(node.call(&["KEYS", "*:ruvio:*"]), hostcache::Reply::Array(Vec::new()));
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub(super) fn split<'c, 'a>(
     mut rest: &'c [Command<'a>],
 ) -> impl Iterator<Item = &'c [Command<'a>]> {
     std::iter::from_fn(move || {
-        // A write and its revocations have only short replies, and keep their one round trip.
+        // Writes and their revocations have only short replies, and keep their one round trip.
         if rest.last()?.effect == Effect::WritesAfterPrevious {
             return Some(std::mem::take(&mut rest));
         }

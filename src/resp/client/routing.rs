@@ -14,7 +14,7 @@ use super::url::Endpoint;
 use crate::base::wait::{Backoff, Deadline};
 use crate::resp::command::{Effect, IfMoving};
 use crate::resp::refusal::code;
-use crate::resp::slot::SLOTS;
+use crate::resp::slot::{SLOTS, slot};
 use crate::resp::{Command, Reply};
 use crate::{Error, ErrorKind, Outcome, Result};
 
@@ -186,10 +186,19 @@ impl<'a> Dispatch<'a> {
         } else if effect != Effect::Reads {
             self.outcome = Outcome::Uncertain;
         }
-        if effect != Effect::WritesAfterPrevious || are_answered(&self.progress[..place]) {
+        if effect != Effect::WritesAfterPrevious || self.are_previous_answered(place) {
             self.progress[place] = Progress::Answered(reply);
         }
         Ok(Setback::None)
+    }
+
+    /// Only those for the same slot count. A batch's other keys may be waiting for another server.
+    fn are_previous_answered(&self, place: usize) -> bool {
+        let slot_of = |place: usize| self.commands[place].first_key().map(slot);
+        let mut previous =
+            (0..place).rev().take_while(|earlier| slot_of(*earlier) == slot_of(place));
+        are_answered(&self.progress[..place])
+            || previous.all(|earlier| are_answered(&self.progress[earlier..=earlier]))
     }
 
     /// What to do about an error reply. `None` makes it the command's answer.

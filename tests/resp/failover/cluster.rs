@@ -72,6 +72,27 @@ fn braces_in_names_keys_and_tags_work_for_every_operation() {
     assert!(!cluster.nodes.iter().any(|node| reports(node, "errorstat_CROSSSLOT")));
 }
 
+#[test]
+#[ignore = "needs a server"]
+fn batches_and_conditional_writes_reach_every_node() {
+    let cluster = Cluster::start();
+    let client = patient_client(&cluster.nodes[0].url());
+    let keys: Vec<_> = (0..200).map(|key| key.to_string()).collect();
+    let stored = || open(&client, NAME).get_many(&keys).unwrap();
+    let cache = open(&client, NAME);
+
+    cache.set_many(keys.iter().map(|key| (key, key.clone()))).unwrap();
+    assert_eq!(stored(), keys.iter().cloned().map(Some).collect::<Vec<_>>());
+    for key in &keys[..20] {
+        assert_eq!(cache.update(key, |old| ok(old.unwrap() + "!")).unwrap(), format!("{key}!"));
+        assert!(!cache.remove_if(key, |value| value == key).unwrap());
+        assert!(cache.expire_if(key, |value| value.ends_with('!')).unwrap());
+    }
+    assert_eq!(stored().iter().flatten().count(), 180);
+    cache.remove_many(&keys).unwrap();
+    assert_eq!(stored().iter().flatten().count(), 0);
+}
+
 fn echo(keys: &[&str]) -> Result<Vec<(String, String)>, std::convert::Infallible> {
     ok(keys.iter().map(|key| (key.to_string(), key.to_string())).collect())
 }

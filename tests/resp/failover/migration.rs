@@ -78,6 +78,26 @@ fn a_removal_during_a_migration_defeats_a_late_load() {
 
 #[test]
 #[ignore = "needs a server"]
+fn batches_and_conditional_writes_follow_an_entry_whose_slot_moves() {
+    let cluster = Cluster::start();
+    let client = patient_client(&cluster.url());
+    let (cache, stored) = (open(&client, NAME), |key| open(&client, NAME).get(key).unwrap());
+    for (key, moved) in [("stays", "nothing"), ("moves", "")] {
+        cache.set(key, "old".into()).unwrap();
+        let migration = migrate(&cluster, NAME, key);
+        assert_eq!(migration.move_keys(moved) > 0, key == "moves");
+        assert_eq!(cache.update(key, |old| ok(old.unwrap() + "er")).unwrap(), "older");
+        assert_eq!(stored(key).unwrap(), "older");
+        assert!(cache.remove_if(key, |value| value == "older").unwrap());
+        assert_eq!(stored(key), None);
+        cache.set_many([("before", "new".into()), (key, "new".into())]).unwrap();
+        migration.finish();
+        assert_eq!(stored(key).unwrap(), "new");
+    }
+}
+
+#[test]
+#[ignore = "needs a server"]
 fn a_creation_that_ends_during_a_migration_leaves_no_lease() {
     let cluster = Cluster::start();
     let store = store(&patient_client(&cluster.url()), NAME);
