@@ -21,14 +21,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Start with [`Directory`], [`Cache`] and [`CacheBuilder`]. With a [`Client`], the same cache runs
-//! on Redis, Valkey or Ruvio. Each part also works alone, and a cache takes your own:
+//! Start with [`Directory`], [`Cache`] and [`CacheBuilder`]. For keys that are not strings, use
+//! [`Cache::keyed`]. To cache a whole function, use `#[memoize]` from the `hostcache-macros` crate.
+//! With a [`Client`], the same cache runs on Redis, Valkey or Ruvio. `docs/guide.md`, in the source,
+//! shows the common tasks.
 //!
-//! | Trait | In a directory | On a server |
-//! |---|---|---|
-//! | [`Store`] | [`FileStore`] | [`RespStore`] |
-//! | [`Backplane`] | [`FileBackplane`] | [`RespBackplane`] |
-//! | [`Locker`] | [`FileLocker`] | [`RespLocker`] |
+//! A cache is made of three parts. Each also works alone, and a cache takes your own in its place.
+//!
+//! | Trait | Its job | In a directory | On a server |
+//! |---|---|---|---|
+//! | [`Store`] | It keeps the values. | [`FileStore`] | [`RespStore`] |
+//! | [`Backplane`] | It tells other processes of changes. | [`FileBackplane`] | [`RespBackplane`] |
+//! | [`Locker`] | It lets one process load at a time. | [`FileLocker`] | [`RespLocker`] |
 //!
 //! No feature is on by default. `tls` adds `rediss://` URLs, `metrics` reports [`Stats`] to the
 //! `metrics` facade, and `cli` builds the `hostcache` program.
@@ -73,6 +77,10 @@ pub use resp::{
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/deployment.md")]

@@ -11,7 +11,11 @@ use crate::cache::engine::{Engine, Publisher};
 use crate::cache::model::freshness::Freshness;
 use crate::{Answer, Entry, Error, Event, LoadError, Options, Result, Stats, Subscription, Target};
 
-/// A cache in memory (L1), in front of a store that processes share (L2).
+/// A cache with two levels: this process's memory, and behind it a store that processes share.
+///
+/// A value is *fresh* until its lifetime ends or a write replaces it. After that it is *stale*, and
+/// serves only as a *fallback*, if [`stale_if_error`](crate::Options::stale_if_error) asks for one.
+/// A *loader* is the closure that fetches a missing value, and a *load* is one run of it.
 ///
 /// Clones are cheap and share everything. A hit clones its value, so wrap large ones in an `Arc`.
 /// A value's `Clone` and `Drop` must not call the cache. Keys are any text of up to 128 KiB.
@@ -181,7 +185,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         Request::new(&self.engine, &[key], &self.options, Purpose::Answer).start()?.run_one(loader)
     }
 
-    /// Stores `value`, and defeats any load of `key` that is under way.
+    /// Stores `value`. If a load of `key` is under way, its result is not stored.
     ///
     /// After changing a database row, prefer [`remove`](Self::remove): two writers can reach the
     /// database in one order and the cache in the other, which leaves the older value cached.
@@ -198,7 +202,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         self.engine.write_keys([(key, Some(value))], &self.options)
     }
 
-    /// Removes `key`, also as a fallback, and defeats any load of it that is under way.
+    /// Removes `key`, and leaves no fallback. If a load of it is under way, its result is not stored.
     ///
     /// # Errors
     /// Fails if the key is past the limit, or the store or backplane fails.
@@ -208,9 +212,9 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// Like [`remove`](Self::remove), but keeps the value as a fallback.
     ///
-    /// The next loader still sees it as [`Entry::previous`]. A load that is under way is defeated,
-    /// so for an access token that was rejected, use [`expire_if`](Self::expire_if): this call could
-    /// discard another worker's refresh, whose refresh token is spent by then.
+    /// The next loader still sees it as [`Entry::previous`]. The result of a load that is under
+    /// way is not stored, so for an access token that was rejected, use [`expire_if`](Self::expire_if).
+    /// This call could discard another worker's refresh, whose refresh token is spent by then.
     ///
     /// # Errors
     /// As for [`remove`](Self::remove).

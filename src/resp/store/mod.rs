@@ -110,7 +110,8 @@ impl RespStoreBuilder {
         Self { fill_wait, ..self }
     }
 
-    /// Default: [`FillProtocol::Native`] if the server has it, which the first write asks.
+    /// How callers are kept from creating the same value at once. Default: [`FillProtocol::Native`]
+    /// if the server has it, which the first write finds out.
     pub fn fill_protocol(self, protocol: FillProtocol) -> Self {
         Self { protocol: Some(protocol), ..self }
     }
