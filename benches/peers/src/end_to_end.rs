@@ -44,12 +44,12 @@ pub fn warm() {
 fn compare(title: &str, start: Start) {
     let mut results = [const { Vec::new() }; DESIGNS.len()];
     for _ in 0..ROUNDS {
-        DESIGNS.iter().zip(&mut results).for_each(|(design, results)| results.push(serve(design, start)));
+        DESIGNS
+            .iter()
+            .zip(&mut results)
+            .for_each(|(design, results)| results.push(serve(design, start)));
     }
-    println!(
-        "{:<34}{:>12}{:>8}{:>13}",
-        title, "requests/s", "loads", "stale reads"
-    );
+    println!("{:<34}{:>12}{:>8}{:>13}", title, "requests/s", "loads", "stale reads");
     for (design, results) in DESIGNS.iter().zip(results) {
         let median = |column: usize| {
             quantile(&mut results.iter().map(|row| row[column]).collect::<Vec<_>>(), 0.5)
@@ -62,7 +62,10 @@ fn serve(design: &str, start: Start) -> [f64; 3] {
     let (scratch, server) = (Scratch::new(), Server::start());
     std::fs::write(format!("{}/source", scratch.path()), vec![0; KEYS * size_of::<Row>()]).unwrap();
     let worker = |seed: usize| {
-        Process::playing("worker", &[design, scratch.path(), &server.url, &seed.to_string(), &format!("{start:?}")])
+        Process::playing(
+            "worker",
+            &[design, scratch.path(), &server.url, &seed.to_string(), &format!("{start:?}")],
+        )
     };
     let mut workers: Vec<_> = (0..PROCESSES).map(worker).collect();
     workers.iter_mut().for_each(|worker| drop(worker.hear()));

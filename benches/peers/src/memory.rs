@@ -91,8 +91,12 @@ pub fn million() {
         "ns",
         9,
         &mut [
-            ("hostcache, in a directory", &mut || nanos_each(MANY, |at| ours.get(&order[at]).unwrap().unwrap())),
-            ("quick_cache, no expiry", &mut || nanos_each(MANY, |at| quick.get(&order[at]).unwrap())),
+            ("hostcache, in a directory", &mut || {
+                nanos_each(MANY, |at| ours.get(&order[at]).unwrap().unwrap())
+            }),
+            ("quick_cache, no expiry", &mut || {
+                nanos_each(MANY, |at| quick.get(&order[at]).unwrap())
+            }),
         ],
     );
 }
@@ -109,7 +113,9 @@ pub fn misses() {
         "us",
         15,
         &mut [
-            ("hostcache, in a directory", &mut || micros_each(COUNT, |_| ours.get_or_compute(&new_key(), || 1).unwrap())),
+            ("hostcache, in a directory", &mut || {
+                micros_each(COUNT, |_| ours.get_or_compute(&new_key(), || 1).unwrap())
+            }),
             ("Redis GET and SET, with no lock", &mut || {
                 micros_each(COUNT, |_| {
                     let key = new_key();
