@@ -98,7 +98,7 @@ fn memoized(function: &Function, settings: &Settings, name: &TokenStream) -> Tok
 
 /// An expression for the key. A single part stands alone, so that the key of `f(42)` is `42`.
 fn key(arguments: &[&Argument], settings: &Settings, name: &TokenStream) -> TokenStream {
-    let part = |Argument { name, ty, .. }: &&Argument| quote_spanned!(ty.span()=> <#ty as ::hostcache::__memo::Argument>::in_key(&#name));
+    let part = |Argument { name, ty, .. }: &&Argument| quote_spanned!(ty.span()=> ::hostcache::__memo::InKey(&#name));
     let prefix = settings.cache.iter().map(|_| name.clone());
     match &prefix.chain(arguments.iter().map(part)).collect::<Vec<_>>()[..] {
         [only] => quote!(::hostcache::__memo::Key::of(#only)),
@@ -130,6 +130,9 @@ mod tests {
             ("ttl = 0", plain, "at least 1 ms"),
             ("ttl = 1, ttl = 2", plain, "given twice"),
             ("time = 60", plain, "called `ttl`"),
+            ("ttl_secs = 60", plain, "called `ttl`"),
+            ("max_size = 9", plain, "a `directory`"),
+            ("ttl = \"60\"", plain, "with its unit"),
             ("colour = 1", plain, "the settings are"),
             ("cache = C, version = 2", plain, "value_version"),
             ("cache = C, directory = \"d\"", plain, "remove `directory`"),

@@ -26,14 +26,17 @@ use proc_macro::TokenStream;
 /// ```
 ///
 /// The function keeps its signature. If several callers want the same missing result, one runs the
-/// function and the others wait for it, for up to 10 s. If the cache cannot be opened, the function
-/// runs uncached, and a warning goes to the `log` crate.
+/// function and the others wait for it, for up to 10 s. If the cache cannot be opened, or an
+/// argument fails to serialize, as a path that is not UTF-8 does, the function runs uncached and a
+/// warning goes to the `log` crate.
 ///
 /// - The arguments must be `Serialize`, unless they are skipped.
 /// - The result must be `Clone`, `Serialize` and `DeserializeOwned`. If it is a `Result`, under any
 ///   alias, that applies only to the `Ok` value, because an error is never cached. `None` is cached
 ///   like any other value.
-/// - It must be a free function that is not async and has no type parameters.
+/// - It must be a free function that is not async and has no type parameters. Inside an `impl`
+///   block, the compiler may only say "enum is not supported in `trait`s or `impl`s". Move the
+///   function out of the block.
 ///
 /// Results outlive the process. So when you change what the function computes or returns, raise its
 /// `version`, or it will go on returning the old results until they expire.
@@ -64,13 +67,19 @@ use proc_macro::TokenStream;
 /// `?`. Functions with the same type of value can share a cache: each key starts with the function's
 /// name, and each result has that name as a tag.
 ///
+/// Give the cache a directory or a server. Without either, it is private to its process.
+///
 /// ```
-/// use hostcache::Cache;
+/// use hostcache::{Access, Cache, Directory};
 /// use hostcache_macros::memoize;
 /// use std::sync::LazyLock;
 ///
-/// static NUMBERS: LazyLock<Cache<u64>> =
-///     LazyLock::new(|| Cache::builder("numbers").capacity(1000).build().unwrap());
+/// # static TEMP: std::sync::Mutex<Option<tempfile::TempDir>> = std::sync::Mutex::new(None);
+/// static NUMBERS: LazyLock<Cache<u64>> = LazyLock::new(|| {
+/// #   let path = TEMP.lock().unwrap().insert(tempfile::tempdir().unwrap()).path().to_owned();
+///     let directory = Directory::open(path, Access::Owner).unwrap();
+///     Cache::builder("numbers").directory(&directory).capacity(1000).build().unwrap()
+/// });
 ///
 /// #[memoize(cache = NUMBERS, skip(runs))]
 /// fn fibonacci(n: u64, runs: &mut u32) -> u64 {
@@ -83,6 +92,7 @@ use proc_macro::TokenStream;
 /// fibonacci::invalidate(80)?;
 /// fibonacci(80, &mut runs);
 /// assert_eq!((runs, NUMBERS.stats().loads), (82, 82));
+/// # TEMP.lock().unwrap().take();
 /// # Ok::<(), hostcache::Error>(())
 /// ```
 #[proc_macro_attribute]

@@ -61,12 +61,14 @@ impl Settings {
 fn advice(unknown: &str) -> &'static str {
     match unknown {
         "skip" => "name the arguments in parentheses, as in `skip(db, logger)`",
-        "time" => "the lifetime is called `ttl`, as in `ttl = \"60s\"`",
+        "time" | "ttl_secs" | "ttl_millis" => "the lifetime is called `ttl`, as in `ttl = \"60s\"`",
         "result" => "remove this: only the `Ok` value of a `Result` is ever cached",
-        "option" => "`None` is cached too; return a `Result` for what must not be",
+        "option" => "`None` is cached too; to keep a result out of the cache, return an `Err`",
         "sync_writes" => "remove this: callers always wait for one run of the function",
         "key" | "convert" => "the arguments are the key; leave some out with `skip(name)`",
-        "size" | "capacity" => "build a `Cache` with that `capacity`, and name it in `cache = ...`",
+        "size" | "max_size" | "capacity" => {
+            "build a `Cache` with a `directory` and that `capacity`, and name it in `cache = ...`"
+        }
         _ => "the settings are `ttl`, `skip`, `version`, `directory`, `name` and `cache`",
     }
 }
@@ -81,7 +83,8 @@ fn lifetime(value: Expr) -> Result<TokenStream> {
         _ => None,
     };
     let Some(lifetime) = lifetime.filter(|lifetime| lifetime.as_millis() > 0) else {
-        let advice = "give a lifetime of at least 1 ms, such as \"90s\", \"10m\" or \"1h 30m\"";
+        let advice =
+            "give a lifetime of at least 1 ms with its unit, such as \"90s\" or \"1h 30m\"";
         return Err(Error::new_spanned(value, advice));
     };
     let (seconds, nanoseconds) = (lifetime.as_secs(), lifetime.subsec_nanos());

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::cache::Cache;
 use crate::base::process::lock;
@@ -90,19 +90,28 @@ impl<R: Clone + Send + Sync + 'static> Shape for Returns<R> {
     }
 }
 
+/// `Serialize` under another name. Any bound on that trait itself would bring serde's advice instead.
 #[diagnostic::on_unimplemented(
     message = "an argument of the type `{Self}` cannot be part of a memoized function's key",
     label = "this is not `Serialize`",
     note = "derive `serde::Serialize` for it, or leave it out of the key with `#[memoize(skip(name))]`"
 )]
 pub trait Argument {
-    fn in_key(&self) -> impl Serialize;
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + ?Sized> Argument for T {
-    fn in_key(&self) -> impl Serialize {
-        self
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.serialize(serializer)
+    }
+}
+
+pub struct InKey<'a, T: Argument + ?Sized>(pub &'a T);
+
+impl<T: Argument + ?Sized> Serialize for InKey<'_, T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.write(serializer)
     }
 }
 
