@@ -1,7 +1,5 @@
 //! The write log and strict caches, on a cluster and under a sentinel.
 
-use hostcache::{Command, Executor};
-
 use super::*;
 use crate::support::cluster::{Cluster, Watched, await_replication, order, text};
 use crate::support::server::patient_client;
@@ -83,6 +81,8 @@ fn a_subscription_on_a_node_that_has_left_the_cluster_does_not_keep_a_value_stal
 #[test]
 #[ignore = "needs a server"]
 fn a_silent_node_does_not_keep_other_caches_from_renewing_their_leases() {
+    use hostcache::{Command, Executor};
+
     let cluster = Cluster::start();
     let client = Client::builder(&cluster.url()).timeout(seconds(2)).build().unwrap();
     let node_of_log = |name: &String| {
