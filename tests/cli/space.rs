@@ -31,6 +31,8 @@ fn gc_frees_only_what_is_of_no_more_use(setup: &Setup) {
 
     let freed = &program.json(&["gc"])[0];
     assert_eq!([&freed["freed_entries"], &freed["kept_expired"]], [1000, 1]);
+    // Windows keeps a replaced shard for as long as `cache` has it mapped.
+    #[cfg(unix)]
     assert!(freed["freed_bytes"].as_u64() > Some(1_000_000), "{freed}");
     guard.commit("loaded".into()).unwrap();
     let other = setup.open();
