@@ -195,10 +195,9 @@ impl<'a> Dispatch<'a> {
     /// Only those for the same slot count. A batch's other keys may be waiting for another server.
     fn are_previous_answered(&self, place: usize) -> bool {
         let slot_of = |place: usize| self.commands[place].first_key().map(slot);
-        let mut previous =
-            (0..place).rev().take_while(|earlier| slot_of(*earlier) == slot_of(place));
-        are_answered(&self.progress[..place])
-            || previous.all(|earlier| are_answered(&self.progress[earlier..=earlier]))
+        let own = slot_of(place);
+        let first = (0..place).rfind(|earlier| slot_of(*earlier) != own).map_or(0, |it| it + 1);
+        are_answered(&self.progress[first..place])
     }
 
     /// What to do about an error reply. `None` makes it the command's answer.
