@@ -25,6 +25,7 @@ const NUMBER_BITS: u32 = 42;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Get,
+    Peek,
     /// One key of a `get_many`.
     BatchGet,
     /// This and the next five carry the time in milliseconds.
@@ -61,10 +62,11 @@ pub enum Kind {
     Garbled,
 }
 
-const KINDS: [Kind; 27] = {
+const KINDS: [Kind; 28] = {
     use Kind::*;
     [
         Get,
+        Peek,
         BatchGet,
         Load,
         HastyLoad,

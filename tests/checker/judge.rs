@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::history::{Event, Kind, Tick};
 use crate::support::{millis, seconds};
-use crate::worker::{ACTORS_PER_THREAD, HASTY_WAIT, KEYS, PATIENT_WAIT, tag_of, worker_of};
+use crate::worker::{HASTY_WAIT, KEYS, PATIENT_WAIT, is_caller, tag_of, worker_of};
 
 /// A lease of 3 s is renewed as it runs, so none lapses this early in a call.
 const EARLIEST_LAPSE: Duration = seconds(2);
@@ -37,6 +37,8 @@ pub enum Level {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub operations: u64,
+    /// These are not counted as operations.
+    pub peeks: u64,
     pub shared_values: u64,
     pub stale_answers: u64,
     pub loads: u64,
@@ -318,7 +320,8 @@ impl Judge {
     fn end(&mut self, ending: Event) -> Verdict {
         let call = self.calls.remove(&ending.actor).unwrap();
         // A call counts once, however many actors it takes.
-        self.tally.operations += u64::from(ending.actor.is_multiple_of(ACTORS_PER_THREAD));
+        self.tally.operations += u64::from(is_caller(ending.actor));
+        self.tally.peeks += u64::from(call.event.kind == Kind::Peek);
         match (call.event.kind, ending.kind) {
             (Kind::StoreGet, Kind::Missed) => return Err("promise 4: a store hid an entry"),
             (Kind::StoreGet, Kind::Failed) => self.tally.damage_reports += 1,

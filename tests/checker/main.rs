@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use history::History;
 use judge::{Judge, Level, Tally};
-use network::Network;
+use network::{Network, Step};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use support::server::Server;
@@ -30,10 +30,14 @@ use usage::Usage;
 
 const WORKERS: u8 = 4;
 
+/// The first worker is spared, so that a leak has time to show.
+const FIRST_MORTAL: u8 = 1;
+
 /// A shorter run is still warming up when it ends, so its usage says nothing.
 const LONG_RUN: u64 = 1_000_000;
 
 const OPERATIONS_PER_DAMAGE: u64 = 500;
+const OPERATIONS_TO_RECOVER: u64 = 200;
 
 #[test]
 fn the_promises_hold_on_a_directory() {
@@ -111,9 +115,11 @@ impl Run {
         for round in 0..kills {
             #[cfg(unix)]
             self.stop_one();
-            let hold = self.network.as_mut().map(|it| it.disturb(round, &mut self.random));
-            self.watch_for(hold.unwrap_or_default());
-            self.network.iter().for_each(Network::mend);
+            if self.network.is_some() {
+                // Memory has to fill again first, or there would be nothing to go stale.
+                self.run_until(self.judge.tally.operations + OPERATIONS_TO_RECOVER);
+                self.play(&network::scenario(round));
+            }
             self.run_until(operations * (round + 1) / kills);
             if is_measured {
                 let quarter = (round * 4 / kills) as usize;
@@ -187,9 +193,32 @@ impl Run {
         }
     }
 
-    /// Spares the first worker, so that a leak has time to show.
+    fn play(&mut self, scenario: &[Step]) {
+        let first = if scenario.contains(&Step::Exit) { FIRST_MORTAL } else { 0 };
+        let worker = self.random.random_range(first..WORKERS);
+        let place = usize::from(worker);
+        for step in scenario {
+            match *step {
+                Step::Wait(time) => self.watch_for(time),
+                Step::Exit => {
+                    self.judge.expect_death(worker);
+                    assert!(self.workers[place].wait().success());
+                    self.catch_up();
+                    self.judge.confirm_death();
+                }
+                Step::Start => {
+                    self.workers[place] = self.spawn(worker);
+                    assert_alive(&mut self.workers[place]);
+                }
+                Step::Cause(fault) => {
+                    self.network.as_mut().unwrap().cause(fault, worker, &mut self.random);
+                }
+            }
+        }
+    }
+
     fn kill_one(&mut self) {
-        let worker = self.random.random_range(1..WORKERS);
+        let worker = self.random.random_range(FIRST_MORTAL..WORKERS);
         let mut victim = self.workers.remove(worker.into());
         assert_alive(&mut victim);
         self.catch_up();
@@ -227,6 +256,7 @@ fn assert_alive(worker: &mut Child) {
 
 fn is_telling(tally: &Tally) -> bool {
     let counts = [
+        tally.peeks,
         tally.shared_values,
         tally.stale_answers,
         tally.batch_loads,

@@ -10,6 +10,64 @@ use crate::support::proxy::{Link, Proxy};
 use crate::support::server::Server;
 use crate::worker::STRICT_LEASE;
 
+/// One step of a scenario, which befalls the server or one worker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Wait(Duration),
+    /// The worker's process ends cleanly.
+    Exit,
+    /// Another takes its place.
+    Start,
+    Cause(Fault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Link(Link),
+    Restart,
+    Flush,
+    /// Deletes the keys that match.
+    Evict(&'static str),
+    EvictHalf,
+}
+
+/// A message would mend most faults of the leases, so the worker is mostly deaf to messages.
+pub fn scenario(round: u64) -> Vec<Step> {
+    use Fault::{Evict, EvictHalf, Flush, Restart};
+    use Step::*;
+    let link = |link| Cause(Fault::Link(link));
+    let (deaf, stalled, open) = (link(Link::Frozen), link(Link::Stalled), link(Link::Open));
+    let (members, log) = (Cause(Evict("*:members:*")), Cause(Evict("*:log:*")));
+    let (renewal, lease) = (Wait(STRICT_LEASE / 4), Wait(STRICT_LEASE * 3 / 2));
+    let slow_replies = link(Link::Slow { with: "", by: STRICT_LEASE * 5 / 4 });
+    let slow_values = link(Link::Slow { with: "RDC1", by: STRICT_LEASE * 2 / 5 });
+    let scenarios: &[&[Step]] = &[
+        // The member is cut off.
+        &[stalled, lease, deaf, renewal],
+        &[link(Link::Severed), lease],
+        // Its renewals come back late, or overtake its reads.
+        &[deaf, renewal, slow_replies, lease, renewal],
+        &[slow_values, lease, lease],
+        // The server forgets a lease that the member still trusts.
+        &[stalled, Cause(Flush), lease],
+        &[stalled, members, lease],
+        &[stalled, Cause(Restart), lease],
+        // The member misses writes, which the server then forgets.
+        &[stalled, lease, log, deaf, renewal],
+        &[stalled, lease, Cause(Flush), deaf, renewal],
+        // It leaves while it still reads, and its successor writes before it joins.
+        &[deaf, Exit, open, Start, deaf, lease],
+        // It goes on renewing while the server loses data.
+        &[deaf, log, lease],
+        &[deaf, Cause(EvictHalf), lease],
+        &[Cause(Restart)],
+        &[Cause(Flush)],
+        &[members],
+        &[log, Cause(EvictHalf)],
+    ];
+    [scenarios[round as usize % scenarios.len()], &[open]].concat()
+}
+
 pub struct Network {
     server: Server,
     proxies: Vec<Proxy>,
@@ -25,21 +83,14 @@ impl Network {
         self.proxies[usize::from(worker)].url()
     }
 
-    /// Causes the round's fault, and says how long to wait before mending it.
-    pub fn disturb(&mut self, round: u64, random: &mut StdRng) -> Duration {
-        let proxy = &self.proxies[random.random_range(0..self.proxies.len())];
-        // In every other turn of the faults, one member sleeps through what befalls the server.
-        let is_deaf = round.is_multiple_of(6) || round / 6 % 2 == 1;
-        proxy.set_link(if is_deaf { Link::Frozen } else { Link::Open });
-        match round % 6 {
-            0 => {}
-            1 => proxy.set_link(Link::Severed),
-            2 => self.server.restart(),
-            3 => drop(self.server.call(&["FLUSHALL"])),
-            4 => self.evict(if random.random() { "*:members:*" } else { "*:log:*" }, || true),
-            _ => self.evict("*", || random.random()),
+    pub fn cause(&mut self, fault: Fault, worker: u8, random: &mut StdRng) {
+        match fault {
+            Fault::Link(link) => self.proxies[usize::from(worker)].set_link(link),
+            Fault::Restart => self.server.restart(),
+            Fault::Flush => drop(self.server.call(&["FLUSHALL"])),
+            Fault::Evict(pattern) => self.evict(pattern, || true),
+            Fault::EvictHalf => self.evict("*", || random.random()),
         }
-        STRICT_LEASE * 3 / 2
     }
 
     fn evict(&self, pattern: &str, mut is_chosen: impl FnMut() -> bool) {
@@ -48,9 +99,5 @@ impl Network {
             let Reply::Bulk(key) = key else { panic!("not a key: {key:?}") };
             self.server.call(&["DEL", str::from_utf8(key).unwrap()]);
         }
-    }
-
-    pub fn mend(&self) {
-        self.proxies.iter().for_each(|proxy| proxy.set_link(Link::Open));
     }
 }

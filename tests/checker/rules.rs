@@ -11,8 +11,8 @@ use crate::judge::{
 const KEY: u8 = 1;
 
 const WRITER: u8 = 0;
-const LOADER: u8 = 16;
-const READER: u8 = 32;
+const LOADER: u8 = 17;
+const READER: u8 = 34;
 
 const REMOVALS: [Kind; 4] = [Set, Remove, RemoveTag, Clear];
 

@@ -25,8 +25,15 @@ use crate::support::{Parent, millis, private_directory, seconds};
 const THREADS: u8 = 2;
 
 /// A thread's first actors stand for the keys of its call, and the rest for its refreshes.
-pub const ACTORS_PER_THREAD: u8 = 8;
+const ACTORS_PER_THREAD: u8 = 8;
 const BATCH_KEYS: usize = 4;
+
+/// The last is for the thread that peeks.
+const ACTORS_PER_WORKER: u8 = THREADS * ACTORS_PER_THREAD + 1;
+const PEEK_INTERVAL: Duration = millis(2);
+
+/// A thread begins with these, because a strict cache that only writes is no member yet.
+const FIRST_SETS: usize = 6;
 
 pub const KEYS: u8 = 48;
 pub const STORE_KEYS: u8 = 8;
@@ -66,7 +73,7 @@ thread_local! {
 }
 
 pub fn worker_of(actor: u8) -> u8 {
-    actor / (THREADS * ACTORS_PER_THREAD)
+    actor / ACTORS_PER_WORKER
 }
 
 /// A quarter of the keys have no tag.
@@ -108,6 +115,8 @@ pub fn work(parent: &Parent) {
         report(panic);
         std::process::exit(1);
     }));
+    #[cfg(unix)]
+    linger_at_exit();
     let directory = private_directory(parent.argument(0));
     let mut builder = Cache::with_codec("checked", RawBytes);
     let slow_load;
@@ -128,9 +137,9 @@ pub fn work(parent: &Parent) {
     let history = Arc::new(History::open(parent.argument(1).as_ref()));
     let worker: u8 = parent.argument(3).parse().unwrap();
     let mut seeds = StdRng::seed_from_u64(parent.argument(4).parse().unwrap());
+    let actor = |id| Arc::new(Actor { id, history: history.clone() });
     for thread in 0..THREADS {
-        let first = (worker * THREADS + thread) * ACTORS_PER_THREAD;
-        let actor = |id| Arc::new(Actor { id, history: history.clone() });
+        let first = worker * ACTORS_PER_WORKER + thread * ACTORS_PER_THREAD;
         let mut caller = Caller {
             actors: (first..first + ACTORS_PER_THREAD).map(actor).collect(),
             cache: cache.clone(),
@@ -140,9 +149,43 @@ pub fn work(parent: &Parent) {
         };
         std::thread::spawn(move || caller.run());
     }
+    let peeker = actor((worker + 1) * ACTORS_PER_WORKER - 1);
+    std::thread::spawn(move || keep_peeking(&cache, &peeker, seeds));
     while let Some(line) = parent.hear() {
         parent.say(line);
     }
+}
+
+/// The other threads soon wait for a server that they cannot reach. This one goes on reading memory.
+fn keep_peeking(cache: &Cache<Vec<u8>>, actor: &Actor, mut random: StdRng) {
+    let names: Vec<_> = (0..KEYS).map(|key| key.to_string()).collect();
+    let peek = |key: u8| cache.peek(&names[usize::from(key)]);
+    loop {
+        std::thread::sleep(PEEK_INTERVAL);
+        let first = random.random_range(0..KEYS);
+        if let Some(key) = (first..KEYS).chain(0..first).find(|key| peek(*key).is_some()) {
+            actor.begin(Kind::Peek, key);
+            actor.end(key, read(key, Ok(peek(key))));
+        }
+    }
+}
+
+/// Lets the threads run on after the cache has left. Exit handlers run in reverse order, so call
+/// this before the cache is built.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn linger_at_exit() {
+    extern "C" fn linger() {
+        std::thread::sleep(STRICT_LEASE);
+    }
+    // SAFETY: the handler is a plain function, which does not unwind.
+    assert_eq!(unsafe { libc::atexit(linger) }, 0);
+}
+
+/// Whether the actor is the one that a thread's every call takes.
+pub fn is_caller(actor: u8) -> bool {
+    let place = actor % ACTORS_PER_WORKER;
+    place < THREADS * ACTORS_PER_THREAD && place.is_multiple_of(ACTORS_PER_THREAD)
 }
 
 /// This skips the hook, which is for panics that nobody meant.
@@ -271,8 +314,9 @@ type Loaded<T> = Result<T, &'static str>;
 impl Caller {
     fn run(&mut self) {
         let kinds: Vec<_> = MIX.iter().flat_map(|(kind, share)| vec![*kind; *share]).collect();
+        let mut first_sets = std::iter::repeat_n(Kind::Set, FIRST_SETS);
         loop {
-            let kind = kinds[self.random.random_range(0..kinds.len())];
+            let kind = first_sets.next().unwrap_or_else(|| kinds[self.random.random_range(0..kinds.len())]);
             let key = match kind {
                 Kind::StoreGet | Kind::StoreSet => self.random.random_range(0..STORE_KEYS),
                 _ => self.draw_key(),

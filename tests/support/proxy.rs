@@ -1,10 +1,11 @@
-//! A TCP proxy that can disturb subscriptions alone, cut everything, or hold back one command or reply.
+//! A TCP proxy that can disturb subscriptions alone, cut or delay everything, or hold back one command or reply.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use hostcache::Client;
 
@@ -21,6 +22,22 @@ pub enum Link {
     Frozen,
     /// Every connection is closed when it is next used.
     Severed,
+    /// Subscriptions are frozen, and everything else waits, even the closing of a connection.
+    Stalled,
+    /// Subscriptions are frozen, and each reply that has the text comes late.
+    Slow { with: &'static str, by: Duration },
+}
+
+impl Link {
+    fn loses_messages(self) -> bool {
+        matches!(self, Self::Frozen | Self::Stalled | Self::Slow { .. })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Carrying {
+    Commands,
+    Replies,
 }
 
 #[derive(Default)]
@@ -62,10 +79,12 @@ impl Proxy {
                 }
                 let Ok(server) = TcpStream::connect(&target) else { continue };
                 let is_subscription = Arc::new(AtomicBool::new(false));
-                for (from, to) in [(&client, &server), (&server, &client)] {
+                for (from, to, carrying) in
+                    [(&client, &server, Carrying::Commands), (&server, &client, Carrying::Replies)]
+                {
                     let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
                     let (shared, is_subscription) = (shared.clone(), is_subscription.clone());
-                    thread::spawn(move || shared.pump(from, to, &is_subscription));
+                    thread::spawn(move || shared.pump(from, to, carrying, &is_subscription));
                 }
             }
         });
@@ -80,13 +99,14 @@ impl Proxy {
         format!("redis://{}", self.address)
     }
 
-    /// Leaving [`Link::Frozen`] closes the connections, since they have lost bytes.
+    /// Thawing subscriptions closes them, since they have lost bytes.
     pub fn set_link(&self, link: Link) {
         let mut state = self.shared.state.lock().unwrap();
         state.link = link;
-        if link != Link::Frozen {
+        if !link.loses_messages() {
             state.subscribers.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         }
+        self.shared.released.notify_all();
     }
 
     pub fn hold_next_with(&self, text: &'static str) {
@@ -114,7 +134,7 @@ impl Drop for Proxy {
 }
 
 impl Shared {
-    fn pump(&self, mut from: TcpStream, mut to: TcpStream, is_subscription: &AtomicBool) {
+    fn pump(&self, mut from: TcpStream, mut to: TcpStream, carrying: Carrying, is_subscription: &AtomicBool) {
         to.set_nodelay(true).ok();
         let mut buffer = [0; 16 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
@@ -129,18 +149,27 @@ impl Shared {
                 let is_holding = |state: &mut State| matches!(state.hold, Hold::Holding);
                 state = self.released.wait_while(state, is_holding).unwrap();
             }
-            let link = if is_subscription.load(SeqCst) || state.link == Link::Severed {
-                state.link
-            } else {
-                Link::Open
-            };
+            let link = state.link;
             drop(state);
-            match link {
-                Link::Frozen => {}
-                Link::Open if to.write_all(&buffer[..count]).is_ok() => {}
-                _ => break,
+            match (link, is_subscription.load(SeqCst)) {
+                (Link::Severed, _) | (Link::Cut, true) => break,
+                (link, true) if link.loses_messages() => continue,
+                (Link::Stalled, _) => self.await_movement(),
+                (Link::Slow { with, by }, _) if carrying == Carrying::Replies && text.contains(with) => {
+                    thread::sleep(by);
+                }
+                _ => {}
+            }
+            if to.write_all(&buffer[..count]).is_err() {
+                break;
             }
         }
+        self.await_movement();
         [from, to].iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+    }
+
+    fn await_movement(&self) {
+        let is_stalled = |state: &mut State| state.link == Link::Stalled && !state.is_stopped;
+        drop(self.released.wait_while(self.state.lock().unwrap(), is_stalled));
     }
 }
