@@ -74,6 +74,7 @@ struct Place {
     /// Whether memory may hold anything from before the next position.
     stage: Stage,
     last_use: (u64, Instant),
+    next_renewal: Deadline,
     has_warned: bool,
 }
 
@@ -98,13 +99,14 @@ impl LogReader {
             // A forked child must not rely on its parent's lease.
             self.strict.iter().for_each(|strict| strict.trust.revoke());
             let (stage, last_use) = (Stage::Empty, (0, Instant::now()));
+            let now = Deadline::after(Duration::ZERO);
             Reading {
                 log: self.log.clone(),
                 strict: self.strict.clone(),
                 follower: self.follower.clone(),
                 poller: Poller::of(&self.log.client),
-                place: Mutex::new(Place { position: None, stage, last_use, has_warned: false }),
-                due: Mutex::new(Deadline::after(Duration::ZERO)),
+                place: Mutex::new(Place { position: None, stage, last_use, next_renewal: now, has_warned: false }),
+                due: Mutex::new(now),
                 is_polled: false.into(),
                 member: 0.into(),
                 has_read: false.into(),
@@ -234,13 +236,15 @@ impl Reading {
         self.is_active().then(|| self.fetch_from(place))?
     }
 
-    fn fetch_from<'a>(&'a self, place: MutexGuard<'a, Place>) -> Option<Fetch<'a>> {
-        let interval = self
-            .strict
-            .as_ref()
-            .map_or(POLL_INTERVAL, |it| POLL_INTERVAL.min(it.lease / RENEWALS_PER_LEASE));
+    fn fetch_from<'a>(&'a self, mut place: MutexGuard<'a, Place>) -> Option<Fetch<'a>> {
+        // A fetch that a message has brought forward is cheaper without a renewal.
+        let is_due = place.position.is_none() || place.next_renewal.has_passed();
+        let renews = self.strict.as_ref().filter(|_| is_due);
+        if let Some(strict) = renews {
+            place.next_renewal = Deadline::after(POLL_INTERVAL.min(strict.lease / RENEWALS_PER_LEASE));
+        }
         // Before the fetch, so that a message which comes during it brings the next one forward.
-        *lock(&self.due) = Deadline::after(interval);
+        *lock(&self.due) = if self.strict.is_some() { place.next_renewal } else { Deadline::after(POLL_INTERVAL) };
         self.log.with_unheard(|unheard| unheard.begin_fetch());
         // Each joining takes a new id, which a late command of an earlier one cannot touch.
         let member = if place.position.is_some() { self.member() } else { random() | 1 };
@@ -248,6 +252,7 @@ impl Reading {
             reading: self,
             place,
             member,
+            renews,
             asked: Moment::now(),
         })
     }
@@ -272,11 +277,13 @@ impl Reading {
     }
 }
 
-/// One reading of the log, which for a member also renews its lease.
+/// One reading of the log.
 pub(super) struct Fetch<'a> {
     reading: &'a Reading,
     place: MutexGuard<'a, Place>,
     member: u64,
+    /// The lease that it also renews, if any.
+    renews: Option<&'a Strict>,
     asked: Moment,
 }
 
@@ -285,7 +292,7 @@ impl<'a> Fetch<'a> {
         let (log, position) = (&*self.reading.log, self.place.position.clone());
         let (id, generation) =
             position.map(|(id, generation)| (id.to_string(), generation)).unwrap_or_default();
-        let command = match &self.reading.strict {
+        let command = match self.renews {
             Some(strict) => strict
                 .script(scripts::RENEW, log, self.member)
                 .push(id.into_bytes())
@@ -305,7 +312,7 @@ impl<'a> Fetch<'a> {
         for change in reading.log.with_unheard(|unheard| unheard.take_overdue()) {
             reading.follower.apply(change);
         }
-        match (&applied, &reading.strict) {
+        match (&applied, self.renews) {
             (Ok(_), Some(strict)) => strict.trust.extend(self.asked, strict.lease),
             (Err(error), _)
                 if !error.is_outage() && !std::mem::replace(&mut self.place.has_warned, true) =>
@@ -319,8 +326,9 @@ impl<'a> Fetch<'a> {
 
     fn apply(&mut self, reply: &Reply) -> Result<Option<Command<'a>>> {
         let (reading, follower) = (self.reading, &self.reading.follower);
-        let (generation, entries) = match (&reading.strict, reply.items()) {
-            (None, _) => (&[][..], read_entries(reply)),
+        let known = self.place.position.clone();
+        let (generation, entries) = match (self.renews, reply.items()) {
+            (None, _) => (known.as_ref().map_or(&[][..], |it| &it.1), read_entries(reply)),
             (Some(strict), Some([Reply::Integer(lease)]))
                 if *lease as u64 != millis(strict.lease) =>
             {
@@ -334,9 +342,9 @@ impl<'a> Fetch<'a> {
         let entries = entries
             .ok_or_else(|| Error::new(ErrorKind::Protocol, "the write log has the wrong form"))?;
         let (oldest, newest) = (entries[0].0, entries[entries.len() - 1].0);
-        let known = self.place.position.replace((newest, generation.to_vec()));
-        let must_acknowledge = match known {
-            Some((id, ref known)) if (id, &known[..]) == (oldest, generation) => {
+        self.place.position = Some((newest, generation.to_vec()));
+        let must_acknowledge = match &known {
+            Some((id, known)) if (*id, &known[..]) == (oldest, generation) => {
                 self.go_on(&entries[1..])
             }
             _ => {
