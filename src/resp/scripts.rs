@@ -182,44 +182,20 @@ pub(super) const FETCH: &str = script!(append!(), fetch!(), "return fetch(ARGV[1
 ///
 /// If the table's header is missing or is another server's, leases may be out that it does not
 /// list. So `reset` gives it a new generation, and has writers wait until `quiet`.
-///
-/// `$is_same_server` may spare the costly `INFO`.
 macro_rules! strict {
-    ($is_same_server:literal) => {
+    () => {
         concat!(append!(), "
 call('DEL', KEYS[2])
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local header = call('HMGET', KEYS[3], 'lease', 'run', 'generation', 'quiet')
-local run = ", $is_same_server, " and header[2] or string.match(call('INFO', 'server'), 'run_id:(%x+)')
+local run = string.match(call('INFO', 'server'), 'run_id:(%x+)')
 local lease, generation, quiet = tonumber(header[1] or ARGV[1]), header[3], tonumber(header[4])
 local function reset()
   generation, quiet = ARGV[2], now + lease
   call('HSET', KEYS[3], 'lease', lease, 'run', run, 'generation', generation, 'quiet', string.format('%d', quiet))
 end
 if header[2] ~= run or not generation or not quiet then reset() end")
-    };
-    () => {
-        strict!("false")
-    };
-}
-
-/// Defines `others(id)`, which gives each member but ARGV[3] whose lease has not ended, with that
-/// end and whether it has acknowledged `id`. The others are deleted.
-macro_rules! others {
-    () => {
-        "local function others(id)
-  local rows, found = call('HGETALL', KEYS[3]), {}
-  local time, count = string.match(id, '(%d+)-(%d+)')
-  for i = 1, #rows, 2 do
-    local ends, t, c = string.match(rows[i + 1], '^(%d+) (%d+)-(%d+)$')
-    if ends and tonumber(ends) < now then call('HDEL', KEYS[3], rows[i])
-    elseif ends and rows[i] ~= ARGV[3] then
-      found[#found + 1] = {tonumber(ends), tonumber(t) > tonumber(time) or (t == time and tonumber(c) >= tonumber(count))}
-    end
-  end
-  return found
-end"
     };
 }
 
@@ -250,33 +226,31 @@ pub(super) const ACKNOWLEDGE: &str = script!(
 );
 
 /// Further arguments: the writer, and each entry's text. Returns the last entry's id, the generation,
-/// the last end of a lease, and how long there may be to wait.
+/// the time, the end of the quiet period, and the last end of another member's lease.
 ///
-/// An acknowledgement of an id that is only now given out shows that the log has been replaced.
+/// It deletes the members whose leases have ended. An acknowledgement of an id that is only now
+/// given out shows that the log has been replaced.
 pub(super) const COMPLETE: &str = script!(
     strict!(),
-    others!(),
-    "local id, last = nil, 0",
+    "local id, last, rows = nil, 0, call('HGETALL', KEYS[3])",
     "for i = 4, #ARGV do id = append('c', ARGV[i]) end",
-    "for _, member in ipairs(others(id)) do",
-    "  if member[2] then reset() end",
-    "  last = math.max(last, member[1])",
+    "local time, count = string.match(id, '(%d+)-(%d+)')",
+    "for i = 1, #rows, 2 do",
+    "  local ends, t, c = string.match(rows[i + 1], '^(%d+) (%d+)-(%d+)$')",
+    "  if ends and tonumber(ends) < now then call('HDEL', KEYS[3], rows[i])",
+    "  elseif ends and rows[i] ~= ARGV[3] then",
+    "    last = math.max(last, tonumber(ends))",
+    "    if tonumber(t) > tonumber(time) or (t == time and tonumber(c) >= tonumber(count)) then reset() end",
+    "  end",
     "end",
-    "return {id, generation, last, math.max(last, quiet) + 1 - now}",
+    "return {id, generation, now, quiet, last}",
 );
 
-/// Further arguments: the writer, and the first three results of `COMPLETE`. Returns how long there
-/// may still be to wait. In a later generation, every member that renews drops its memory.
-///
-/// A server that has the completion also has every lease that was granted before it.
-pub(super) const AWAIT_MEMBERS: &str = script!(
-    strict!("call('XREVRANGE', KEYS[1], ARGV[4], ARGV[4])[1]"),
-    others!(),
-    "local last = quiet",
-    "for _, member in ipairs(generation == ARGV[5] and others(ARGV[4]) or {}) do",
-    "  if not member[2] then last = math.max(last, math.min(member[1], tonumber(ARGV[6]))) end",
-    "end",
-    "return last + 1 - now",
+/// Keys: log, members. Arguments: the first two results of `COMPLETE`. Returns the table, or nothing
+/// if it may lack a lease from before the completion. A server that has that entry has them all.
+pub(super) const MEMBERS_SINCE: &str = script!(
+    "if call('HMGET', KEYS[2], 'generation')[1] ~= ARGV[2] then return false end",
+    "return call('XREVRANGE', KEYS[1], ARGV[1], ARGV[1])[1] and call('HGETALL', KEYS[2])",
 );
 
 /// Keys: log, members. Returns the time, the table and the latest entries, and changes nothing.

@@ -1,4 +1,4 @@
-//! A strict cache's table of members, for tools.
+//! A strict cache's table of members, as writers and tools read it.
 
 use std::time::Duration;
 
@@ -19,6 +19,30 @@ pub struct Member {
     pub writes_behind: usize,
 }
 
+/// A member's field and value in the table.
+pub(super) struct Row<'a> {
+    pub(super) member: u64,
+    claimant: &'a str,
+    /// By the server's clock, in milliseconds.
+    pub(super) lease_end: u64,
+    /// The last entry that it has acknowledged.
+    pub(super) position: Id,
+}
+
+/// Reads the reply to `HGETALL`, and skips the header.
+pub(super) fn rows(table: &[Reply]) -> impl Iterator<Item = Row<'_>> {
+    table.chunks_exact(2).filter_map(|row| {
+        let (member, claimant) = text(&row[0])?.strip_prefix('m')?.split_once(' ')?;
+        let (lease_end, position) = text(&row[1])?.split_once(' ')?;
+        Some(Row {
+            member: u64::from_str_radix(member, 16).ok()?,
+            claimant,
+            lease_end: lease_end.parse().ok()?,
+            position: Id::parse(position)?,
+        })
+    })
+}
+
 impl WriteLog {
     /// The lease that the cache's members use, if it is strict.
     pub(crate) fn strict_lease(&self) -> Result<Option<Duration>> {
@@ -33,24 +57,21 @@ impl WriteLog {
     pub(crate) fn members(&self) -> Result<Vec<Member>> {
         let reply =
             self.ask(Command::eval(scripts::LIST_MEMBERS, &[&self.stream, &self.members]))?;
-        let Some([Reply::Integer(now), Reply::Array(rows), entries]) = reply.items() else {
+        let Some([Reply::Integer(now), Reply::Array(table), entries]) = reply.items() else {
             return Err(Error::new(ErrorKind::Protocol, "the table of members has the wrong form"));
         };
         let entries = read_entries(entries).unwrap_or_default();
-        let member = |row: &[Reply]| {
-            let (id, claimant) = text(&row[0])?.strip_prefix('m')?.split_once(' ')?;
-            let (lease_end, position) = text(&row[1])?.split_once(' ')?;
-            let (id, position) = (u64::from_str_radix(id, 16).ok()?, Id::parse(position)?);
+        let describe = |Row { member, claimant, lease_end, position }| {
             let is_awaited = |entry: &&(Id, Kind)| {
-                entry.0 > position && matches!(entry.1, Kind::Completion(done) if done.member != id)
+                entry.0 > position && matches!(entry.1, Kind::Completion(done) if done.member != member)
             };
-            let left = lease_end.parse::<u64>().ok()?.checked_sub(*now as u64);
+            let left = lease_end.checked_sub(*now as u64);
             Some(Member {
                 claimant: Claimant::read(claimant)?,
                 lease_left: left.map(Duration::from_millis),
                 writes_behind: entries.iter().filter(is_awaited).count(),
             })
         };
-        Ok(rows.chunks_exact(2).filter_map(member).collect())
+        Ok(rows(table).filter_map(describe).collect())
     }
 }

@@ -6,34 +6,35 @@
 //!    only then trusts its memory, for a little less than the lease.
 //! 2. A writer makes its change, and then logs its completion and notes the leases' last end.
 //! 3. It returns once each member has acknowledged that entry, or its lease has ended. A renewal
-//!    after the completion needs no wait, because of step 1.
+//!    after the completion needs no wait, because of step 1: the member finds the entry, or finds
+//!    that the server has lost something and drops its memory.
 //!
 //! So a member that is frozen, killed or cut off holds writers up for one lease, once.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::entry::Completion;
+use super::entry::{Completion, Id};
+use super::members::rows;
 use super::{LogReader, WriteLog};
 use crate::base::clock::millis;
 use crate::base::process::random;
-use crate::base::wait::{Backoff, Deadline};
+use crate::base::wait::Deadline;
 use crate::parts::change_log::Change;
 use crate::parts::claimant::Claimant;
 use crate::parts::trust::Trust;
 use crate::resp::command::Effect;
 use crate::resp::scripts;
-use crate::{Command, Error, ErrorKind, Reply, Result};
+use crate::{Command, Error, Reply, Result};
 
 /// Under this, the margins for clocks would leave a member no time to trust its memory.
 pub(crate) const MIN_LEASE: Duration = Duration::from_millis(200);
 pub(crate) const MAX_LEASE: Duration = Duration::from_secs(60);
 
-const ACKNOWLEDGEMENT_PAUSES: Backoff =
-    Backoff::new(Duration::from_micros(100), Duration::from_millis(20));
-
-/// A writer gives up after this many leases, which only a table that keeps being lost can take.
-const MOST_LEASES: u32 = 4;
+/// A writer pauses for this part of the time that it has waited, and so returns no later than that
+/// part after the last acknowledgement.
+const PAUSE_SHARE: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub(crate) struct Strict {
@@ -99,31 +100,49 @@ impl LogReader {
         let texts = changes.map(|change| Completion { change, member }.encode().into_bytes());
         let complete = texts.fold(strict.script(scripts::COMPLETE, log, member), Command::push);
         let completed = run(&complete)?;
-        let Some(
-            [Reply::Bulk(id), Reply::Bulk(generation), Reply::Integer(last), Reply::Integer(left)],
-        ) = completed.items()
-        else {
-            return Err(complete.unexpected());
-        };
+        let completed = Completed::read(&completed).ok_or_else(|| complete.unexpected())?;
         publish()?;
 
-        let (mut left, mut pauses) = (*left, ACKNOWLEDGEMENT_PAUSES);
-        let patience = Deadline::after(
-            Duration::from_millis(left.max(0) as u64).clamp(strict.lease, MAX_LEASE) * MOST_LEASES,
-        );
-        while left > 0 {
-            // Before asking, since this thread may be paused while the members acknowledge.
-            let is_last_try = patience.has_passed();
-            std::thread::sleep(pauses.pause().min(Duration::from_millis(left as u64)));
-            let ask = strict.script(scripts::AWAIT_MEMBERS, log, member).arg(id).arg(generation);
-            let ask = ask.number(*last as u64).with_effect(Effect::Reads);
-            let Reply::Integer(now_left) = run(&ask)? else { return Err(ask.unexpected()) };
-            left = now_left;
-            if is_last_try && left > 0 {
-                let message = "the server keeps losing the table of members";
-                return Err(Error::new(ErrorKind::Timeout, message));
+        let mut end = completed.after(completed.last_lease_end);
+        while !end.has_passed() {
+            end.sleep(LONGEST_PAUSE.min(completed.received.elapsed() / PAUSE_SHARE));
+            let ask = Command::eval(scripts::MEMBERS_SINCE, &[&log.stream, &log.members]);
+            let ask = ask.push(completed.id.to_string().into_bytes()).arg(completed.generation);
+            // With no table, the leases that were noted have to run out.
+            if let Some(table) = run(&ask.with_effect(Effect::Reads))?.items() {
+                let awaited = rows(table).filter(|row| row.member != member && row.position < completed.id);
+                end = end.min(completed.after(awaited.map(|row| row.lease_end).max().unwrap_or(0)));
             }
         }
         Ok(())
+    }
+}
+
+/// What the server said as it logged a completion. Its times are the server's, in milliseconds.
+struct Completed<'a> {
+    id: Id,
+    generation: &'a [u8],
+    now: u64,
+    quiet_end: u64,
+    last_lease_end: u64,
+    /// No earlier than `now`, so that no wait is cut short.
+    received: Instant,
+}
+
+impl<'a> Completed<'a> {
+    fn read(reply: &'a Reply) -> Option<Self> {
+        use Reply::{Bulk, Integer};
+        let [id, Bulk(generation), Integer(now), Integer(quiet_end), Integer(last)] = reply.items()? else {
+            return None;
+        };
+        let [now, quiet_end, last_lease_end] = [*now, *quiet_end, *last].map(i64::unsigned_abs);
+        Some(Self { id: Id::read(id)?, generation, now, quiet_end, last_lease_end, received: Instant::now() })
+    }
+
+    /// When both the quiet period and `lease_end` are over. A lease has no more than [`MAX_LEASE`]
+    /// left, even if the server's clock has been set back.
+    fn after(&self, lease_end: u64) -> Deadline {
+        let left = (lease_end.max(self.quiet_end) + 1).saturating_sub(self.now);
+        Deadline::after(Duration::from_millis(left).min(MAX_LEASE).saturating_sub(self.received.elapsed()))
     }
 }
