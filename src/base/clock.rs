@@ -54,6 +54,33 @@ impl Sub for Timestamp {
     }
 }
 
+/// A reading of the system's coarse wall clock, as the time since the Unix epoch.
+#[derive(Clone, Copy)]
+pub(crate) struct Tick(pub(crate) Duration);
+
+impl Tick {
+    #[inline]
+    pub(crate) fn now() -> Self {
+        Self(sys::coarse_wall_time())
+    }
+
+    #[inline]
+    pub(crate) fn millis(self) -> u64 {
+        self.0.as_millis() as u64
+    }
+
+    #[inline]
+    pub(crate) fn nanos(self) -> u64 {
+        self.0.as_nanos() as u64
+    }
+
+    /// No earlier than the precise time of the reading.
+    #[inline]
+    pub(crate) fn at_latest(self) -> Timestamp {
+        Timestamp(self.millis() + sys::COARSE_CLOCK_LAG_MILLIS)
+    }
+}
+
 /// A clock that moves only when told to, for testing expiry without sleeping.
 ///
 /// It governs lifetimes. Waits for locks, loaders and servers still take real time. Clones share
@@ -128,16 +155,16 @@ impl Clock {
     /// A time that is no earlier than [`now`](Self::now), close to it, and cheaper to read.
     #[inline]
     pub(crate) fn at_latest(&self) -> Timestamp {
-        match self {
-            Self::System => Timestamp(sys::coarse_wall_millis() + sys::COARSE_CLOCK_LAG_MILLIS),
-            Self::Test(_) => self.now(),
-        }
+        self.at_latest_in(Tick::now())
     }
 
-    /// What the system's clock says at the latest, given that this clock has just said `now`.
+    /// The same, for a caller that has just read the system's clock.
     #[inline]
-    pub(crate) fn system_time(&self, now: Timestamp) -> Timestamp {
-        if matches!(self, Self::System) { now } else { Self::System.at_latest() }
+    pub(crate) fn at_latest_in(&self, tick: Tick) -> Timestamp {
+        match self {
+            Self::System => tick.at_latest(),
+            Self::Test(_) => self.now(),
+        }
     }
 
     /// Time that has passed since some fixed moment. It never steps.

@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Target;
+use crate::base::clock::Tick;
 use crate::base::clock::Timestamp;
-use crate::base::sys;
 
 pub(crate) const LOG_WORDS: usize = 16_384;
 
@@ -137,7 +137,7 @@ impl<'a> ChangeLog<'a> {
     /// for a writer that stopped in between.
     pub(crate) fn append(self, change: Change) -> u64 {
         if change == Change::All {
-            self.0[CLEARED_AT].store(sys::coarse_wall_millis(), Relaxed);
+            self.0[CLEARED_AT].store(Tick::now().millis(), Relaxed);
         }
         loop {
             let position = self.head();
@@ -172,7 +172,7 @@ impl<'a> ChangeLog<'a> {
 
     /// If its group has no room, the oldest mark gives way, whose writer is the likeliest to be dead.
     pub(crate) fn mark(self, change: Change) -> Mark<'a> {
-        let (marks, now) = (self.marks(change.mark_group()), sys::coarse_wall_millis());
+        let (marks, now) = (self.marks(change.mark_group()), Tick::now().millis());
         let value = change.mark_name() << TIME_BITS | now & TIME_MASK;
         loop {
             let seen = marks.iter().map(|word| (word, word.load(SeqCst)));
@@ -187,7 +187,7 @@ impl<'a> ChangeLog<'a> {
 
     /// The writes that could touch `key` and are under way now, apart from `own`.
     pub(crate) fn writes_under_way(self, key: NameHash, own: Option<&Mark<'_>>) -> WritesUnderWay {
-        let (key, now) = (Change::Key(key), sys::coarse_wall_millis());
+        let (key, now) = (Change::Key(key), Tick::now().millis());
         let words = self.marks(0).iter().chain(self.marks(key.mark_group()));
         let others = words.filter(|word| own.is_none_or(|own| !std::ptr::eq(own.word, *word)));
         let live = others.map(|word| word.load(SeqCst)).filter(|mark| is_live(*mark, now));
@@ -241,7 +241,7 @@ impl Drop for Mark<'_> {
     fn drop(&mut self) {
         let is_intact = self.word.compare_exchange(self.value, 0, SeqCst, SeqCst).is_ok();
         // Readers took this writer for dead, and may have kept what it has replaced since.
-        if !is_intact || age(self.value, sys::coarse_wall_millis()) >= MARK_MILLIS / 2 {
+        if !is_intact || age(self.value, Tick::now().millis()) >= MARK_MILLIS / 2 {
             self.log.append(self.change);
         }
     }

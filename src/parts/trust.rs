@@ -3,11 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::base::clock::{Timestamp, millis};
+use crate::base::clock::{Tick, millis};
 use crate::base::sys;
 
 /// Trust lasts this part of a lease less than the lease, for clocks that run at different rates.
 const MARGIN_SHARE: u32 = 10;
+
+/// Where the wall clock has no ticks, hits would otherwise keep writing to a word that all share.
+const NANOS_BETWEEN_CONFIRMATIONS: u64 = 500_000;
 
 /// A moment by two clocks. The wall clock can be set back, and the steady one stops while the
 /// machine sleeps, so trust ends as soon as either says so.
@@ -20,14 +23,7 @@ pub(crate) struct Moment {
 impl Moment {
     /// The coarse clocks lag, which only ends trust sooner.
     pub(crate) fn now() -> Self {
-        Self { wall: sys::coarse_wall_millis(), steady: sys::coarse_steady_millis() }
-    }
-
-    /// `wall` is the system's time, or a little later.
-    #[inline]
-    pub(crate) fn is_ahead(self, wall: Timestamp) -> bool {
-        wall.0 < self.wall
-            && sys::coarse_steady_millis() + sys::COARSE_CLOCK_LAG_MILLIS < self.steady
+        Self { wall: Tick::now().millis(), steady: sys::coarse_steady_millis() }
     }
 }
 
@@ -35,14 +31,25 @@ impl Moment {
 pub(crate) struct Trust {
     wall: AtomicU64,
     steady: AtomicU64,
+    /// A tick in which the steady clock had not reached the end of trust.
+    confirmed: AtomicU64,
+}
+
+/// The trust that had been granted when it was read.
+#[derive(Clone, Copy)]
+pub(crate) struct Term<'a> {
+    end: Moment,
+    confirmed: u64,
+    trust: &'a Trust,
 }
 
 impl Trust {
     /// Read this before a copy is looked up. Afterwards, it could vouch for an entry that was
     /// outdated in between.
     #[inline]
-    pub(crate) fn end(&self) -> Moment {
-        Moment { wall: self.wall.load(SeqCst), steady: self.steady.load(SeqCst) }
+    pub(crate) fn term(&self) -> Term<'_> {
+        let end = Moment { wall: self.wall.load(SeqCst), steady: self.steady.load(SeqCst) };
+        Term { end, confirmed: self.confirmed.load(SeqCst), trust: self }
     }
 
     /// Call this only once every write that the renewal brought has been applied. `asked` is from
@@ -55,5 +62,65 @@ impl Trust {
 
     pub(crate) fn revoke(&self) {
         self.wall.store(0, SeqCst);
+    }
+}
+
+impl Term<'_> {
+    /// Both clocks move on the same tick, so the steady one is read only once in each. A wall clock
+    /// that is set back would have to return to the very nanosecond to pass for the same tick.
+    #[inline]
+    pub(crate) fn covers(self, now: Tick) -> bool {
+        now.at_latest().0 < self.end.wall && (now.nanos() == self.confirmed || self.confirm(now))
+    }
+
+    #[cold]
+    fn confirm(self, now: Tick) -> bool {
+        let is_covered =
+            sys::coarse_steady_millis() + sys::COARSE_CLOCK_LAG_MILLIS < self.end.steady;
+        if is_covered && now.nanos().abs_diff(self.confirmed) >= NANOS_BETWEEN_CONFIRMATIONS {
+            self.trust.confirmed.store(now.nanos(), SeqCst);
+        }
+        is_covered
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// Trust that was confirmed in the tick that is returned.
+    fn confirmed() -> (Trust, Tick) {
+        let (trust, now) = (Trust::default(), Tick::now());
+        trust.extend(Moment::now(), HOUR);
+        assert!(trust.term().covers(now));
+        assert_eq!(trust.term().confirmed, now.nanos());
+        (trust, now)
+    }
+
+    #[test]
+    fn a_wall_clock_that_is_set_back_does_not_prolong_trust() {
+        let (trust, then) = confirmed();
+        trust.steady.store(sys::coarse_steady_millis(), SeqCst);
+        for wall in
+            [then.0 - HOUR, then.0 - Duration::from_nanos(1), then.0 + Duration::from_nanos(1)]
+        {
+            // Twice, since a refusal must confirm nothing.
+            assert_eq!([(); 2].map(|()| trust.term().covers(Tick(wall))), [false; 2]);
+        }
+    }
+
+    #[test]
+    fn a_machine_that_has_slept_has_no_trust() {
+        let (trust, then) = confirmed();
+        assert!(!trust.term().covers(Tick(then.0 + HOUR)));
+    }
+
+    #[test]
+    fn revoking_ends_trust_within_the_tick() {
+        let (trust, now) = confirmed();
+        trust.revoke();
+        assert!(!trust.term().covers(now));
     }
 }

@@ -316,7 +316,9 @@ impl Caller {
         let kinds: Vec<_> = MIX.iter().flat_map(|(kind, share)| vec![*kind; *share]).collect();
         let mut first_sets = std::iter::repeat_n(Kind::Set, FIRST_SETS);
         loop {
-            let kind = first_sets.next().unwrap_or_else(|| kinds[self.random.random_range(0..kinds.len())]);
+            let kind = first_sets
+                .next()
+                .unwrap_or_else(|| kinds[self.random.random_range(0..kinds.len())]);
             let key = match kind {
                 Kind::StoreGet | Kind::StoreSet => self.random.random_range(0..STORE_KEYS),
                 _ => self.draw_key(),

@@ -134,7 +134,13 @@ impl Drop for Proxy {
 }
 
 impl Shared {
-    fn pump(&self, mut from: TcpStream, mut to: TcpStream, carrying: Carrying, is_subscription: &AtomicBool) {
+    fn pump(
+        &self,
+        mut from: TcpStream,
+        mut to: TcpStream,
+        carrying: Carrying,
+        is_subscription: &AtomicBool,
+    ) {
         to.set_nodelay(true).ok();
         let mut buffer = [0; 16 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
@@ -155,7 +161,9 @@ impl Shared {
                 (Link::Severed, _) | (Link::Cut, true) => break,
                 (link, true) if link.loses_messages() => continue,
                 (Link::Stalled, _) => self.await_movement(),
-                (Link::Slow { with, by }, _) if carrying == Carrying::Replies && text.contains(with) => {
+                (Link::Slow { with, by }, _)
+                    if carrying == Carrying::Replies && text.contains(with) =>
+                {
                     thread::sleep(by);
                 }
                 _ => {}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::in_flight::{InFlight, KeyWatch, LoadPermit, Since, Version};
 use super::map::{BoundedMap, Removal};
 use super::tags::{TagFlags, Tags, TagsPosition};
-use crate::base::clock::{Clock, Timestamp};
+use crate::base::clock::{Clock, Tick, Timestamp};
 use crate::base::sys;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
@@ -184,17 +184,17 @@ impl<V: Clone + Send + Sync> L1<V> {
         accept: impl FnOnce(&Freshness, Timestamp) -> bool,
         touch: impl FnOnce(&Freshness),
     ) -> Option<V> {
-        let trust = self.trust.as_ref().map(|trust| trust.end());
+        let term = self.trust.as_ref().map(|trust| trust.term());
         // All of this comes after the lookup, so that it runs while the CPU waits for the entry.
         let read = |copy: &MemoryEntry<V>| {
-            let (CachedValue { value, freshness }, now) = (&copy.cached, self.clock.at_latest());
+            let (CachedValue { value, freshness }, tick) = (&copy.cached, Tick::now());
+            let now = self.clock.at_latest_in(tick);
             let is_current = || match copy.trust() & PLAIN {
                 PLAIN => now < copy.trusted_until() && copy.version == self.version(copy.counter),
                 _ => freshness.is_fresh(now) && self.validity(copy, now) == Some(Validity::Current),
             };
-            let is_hit = accept(freshness, now)
-                && is_current()
-                && trust.is_none_or(|end| end.is_ahead(self.clock.system_time(now)));
+            let is_hit =
+                accept(freshness, now) && is_current() && term.is_none_or(|term| term.covers(tick));
             let value = value.as_ref().filter(|_| is_hit)?.clone();
             self.observer.count_hit();
             Some(value)
@@ -257,8 +257,7 @@ impl<V: Clone + Send + Sync> L1<V> {
     }
 
     pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(CachedValue<V>, Validity)> {
-        let is_trusted =
-            self.trust.as_ref().is_none_or(|trust| trust.end().is_ahead(Clock::System.at_latest()));
+        let is_trusted = self.trust.as_ref().is_none_or(|trust| trust.term().covers(Tick::now()));
         self.map.get(key, |copy| {
             let validity = self
                 .validity_in_outage(copy, now)

@@ -63,7 +63,8 @@ impl WriteLog {
         let entries = read_entries(entries).unwrap_or_default();
         let describe = |Row { member, claimant, lease_end, position }| {
             let is_awaited = |entry: &&(Id, Kind)| {
-                entry.0 > position && matches!(entry.1, Kind::Completion(done) if done.member != member)
+                entry.0 > position
+                    && matches!(entry.1, Kind::Completion(done) if done.member != member)
             };
             let left = lease_end.checked_sub(*now as u64);
             Some(Member {

@@ -105,7 +105,13 @@ impl LogReader {
                 strict: self.strict.clone(),
                 follower: self.follower.clone(),
                 poller: Poller::of(&self.log.client),
-                place: Mutex::new(Place { position: None, stage, last_use, next_renewal: now, has_warned: false }),
+                place: Mutex::new(Place {
+                    position: None,
+                    stage,
+                    last_use,
+                    next_renewal: now,
+                    has_warned: false,
+                }),
                 due: Mutex::new(now),
                 is_polled: false.into(),
                 member: 0.into(),
@@ -241,10 +247,12 @@ impl Reading {
         let is_due = place.position.is_none() || place.next_renewal.has_passed();
         let renews = self.strict.as_ref().filter(|_| is_due);
         if let Some(strict) = renews {
-            place.next_renewal = Deadline::after(POLL_INTERVAL.min(strict.lease / RENEWALS_PER_LEASE));
+            place.next_renewal =
+                Deadline::after(POLL_INTERVAL.min(strict.lease / RENEWALS_PER_LEASE));
         }
         // Before the fetch, so that a message which comes during it brings the next one forward.
-        *lock(&self.due) = if self.strict.is_some() { place.next_renewal } else { Deadline::after(POLL_INTERVAL) };
+        *lock(&self.due) =
+            if self.strict.is_some() { place.next_renewal } else { Deadline::after(POLL_INTERVAL) };
         self.log.with_unheard(|unheard| unheard.begin_fetch());
         // Each joining takes a new id, which a late command of an earlier one cannot touch.
         let member = if place.position.is_some() { self.member() } else { random() | 1 };

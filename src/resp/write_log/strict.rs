@@ -110,7 +110,8 @@ impl LogReader {
             let ask = ask.push(completed.id.to_string().into_bytes()).arg(completed.generation);
             // With no table, the leases that were noted have to run out.
             if let Some(table) = run(&ask.with_effect(Effect::Reads))?.items() {
-                let awaited = rows(table).filter(|row| row.member != member && row.position < completed.id);
+                let awaited =
+                    rows(table).filter(|row| row.member != member && row.position < completed.id);
                 end = end.min(completed.after(awaited.map(|row| row.lease_end).max().unwrap_or(0)));
             }
         }
@@ -132,17 +133,28 @@ struct Completed<'a> {
 impl<'a> Completed<'a> {
     fn read(reply: &'a Reply) -> Option<Self> {
         use Reply::{Bulk, Integer};
-        let [id, Bulk(generation), Integer(now), Integer(quiet_end), Integer(last)] = reply.items()? else {
+        let [id, Bulk(generation), Integer(now), Integer(quiet_end), Integer(last)] =
+            reply.items()?
+        else {
             return None;
         };
         let [now, quiet_end, last_lease_end] = [*now, *quiet_end, *last].map(i64::unsigned_abs);
-        Some(Self { id: Id::read(id)?, generation, now, quiet_end, last_lease_end, received: Instant::now() })
+        Some(Self {
+            id: Id::read(id)?,
+            generation,
+            now,
+            quiet_end,
+            last_lease_end,
+            received: Instant::now(),
+        })
     }
 
     /// When both the quiet period and `lease_end` are over. A lease has no more than [`MAX_LEASE`]
     /// left, even if the server's clock has been set back.
     fn after(&self, lease_end: u64) -> Deadline {
         let left = (lease_end.max(self.quiet_end) + 1).saturating_sub(self.now);
-        Deadline::after(Duration::from_millis(left).min(MAX_LEASE).saturating_sub(self.received.elapsed()))
+        Deadline::after(
+            Duration::from_millis(left).min(MAX_LEASE).saturating_sub(self.received.elapsed()),
+        )
     }
 }

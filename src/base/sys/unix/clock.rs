@@ -1,17 +1,19 @@
 //! The coarse clocks.
 
+use std::time::Duration;
+
 use rustix::time::{ClockId, clock_gettime};
 
 /// The coarse clock moves once per kernel tick, at most 10 ms. This leaves room for late ticks.
 pub(crate) const COARSE_CLOCK_LAG_MILLIS: u64 = 50;
 
 #[inline]
-pub(crate) fn coarse_wall_millis() -> u64 {
+pub(crate) fn coarse_wall_time() -> Duration {
     #[cfg(target_os = "linux")]
     let time = clock_gettime(ClockId::RealtimeCoarse);
     #[cfg(not(target_os = "linux"))]
     let time = clock_gettime(ClockId::Realtime);
-    time.tv_sec.max(0) as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+    Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec as u32)
 }
 
 /// Time since some fixed moment. It never steps, and may stand still while the machine sleeps.

@@ -9,7 +9,7 @@ pub(crate) mod signals;
 mod socket;
 
 pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};
-pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_steady_millis, coarse_wall_millis};
+pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_steady_millis, coarse_wall_time};
 pub(crate) use files::{Handle, canonical, file_info, path_id, read_at};
 pub(crate) use filesystem::filesystem;
 pub(crate) use fork::{count_forks, forks, hold_off_forks};

@@ -19,11 +19,11 @@ use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
 pub(crate) const COARSE_CLOCK_LAG_MILLIS: u64 = 50;
 
 #[inline]
-pub(crate) fn coarse_wall_millis() -> u64 {
+pub(crate) fn coarse_wall_time() -> Duration {
     let mut now = FILETIME::default();
     // SAFETY: the pointer is valid for the write.
     unsafe { GetSystemTimeAsFileTime(&raw mut now) };
-    since_unix_epoch(now).as_millis() as u64
+    since_unix_epoch(now)
 }
 
 #[inline]
