@@ -10,6 +10,7 @@ mod caches;
 mod pair;
 mod parts;
 mod program;
+mod round_trips;
 
 use pair::{Expect, Pair, Side};
 use support::folder_store;

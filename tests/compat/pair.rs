@@ -43,8 +43,11 @@ impl Pair {
     }
 
     pub fn unopened(kind: Kind, expect: Expect) -> Self {
-        let stage = Stage::new(kind);
-        let arguments = [&*format!("{kind:?}"), &stage.root, &stage.store];
+        Self::unopened_on(Stage::new(kind), expect)
+    }
+
+    pub fn unopened_on(stage: Stage, expect: Expect) -> Self {
+        let arguments = [&*format!("{:?}", stage.kind), &stage.root, &stage.store];
         let present = Child::spawn(&arguments, |parent| {
             program::serve([0, 1, 2].map(|index| parent.argument(index)));
         });

@@ -53,7 +53,14 @@ struct State {
     link: Link,
     subscribers: Vec<TcpStream>,
     hold: Hold,
+    round_trips: usize,
     is_stopped: bool,
+}
+
+#[derive(Default)]
+struct Connection {
+    is_subscription: AtomicBool,
+    awaits_reply: AtomicBool,
 }
 
 #[derive(Default)]
@@ -78,13 +85,13 @@ impl Proxy {
                     return;
                 }
                 let Ok(server) = TcpStream::connect(&target) else { continue };
-                let is_subscription = Arc::new(AtomicBool::new(false));
+                let connection = Arc::new(Connection::default());
                 for (from, to, carrying) in
                     [(&client, &server, Carrying::Commands), (&server, &client, Carrying::Replies)]
                 {
                     let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
-                    let (shared, is_subscription) = (shared.clone(), is_subscription.clone());
-                    thread::spawn(move || shared.pump(from, to, carrying, &is_subscription));
+                    let (shared, connection) = (shared.clone(), connection.clone());
+                    thread::spawn(move || shared.pump(from, to, carrying, &connection));
                 }
             }
         });
@@ -107,6 +114,11 @@ impl Proxy {
             state.subscribers.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         }
         self.shared.released.notify_all();
+    }
+
+    /// How often, on any connection, the server has begun to answer.
+    pub fn round_trips(&self) -> usize {
+        self.shared.state.lock().unwrap().round_trips
     }
 
     pub fn hold_next_with(&self, text: &'static str) {
@@ -139,8 +151,9 @@ impl Shared {
         mut from: TcpStream,
         mut to: TcpStream,
         carrying: Carrying,
-        is_subscription: &AtomicBool,
+        connection: &Connection,
     ) {
+        let Connection { is_subscription, awaits_reply } = connection;
         to.set_nodelay(true).ok();
         let mut buffer = [0; 16 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
@@ -150,6 +163,8 @@ impl Shared {
                 is_subscription.store(true, SeqCst);
                 state.subscribers.push(from.try_clone().unwrap());
             }
+            let was_waiting = awaits_reply.swap(carrying == Carrying::Commands, SeqCst);
+            state.round_trips += usize::from(was_waiting && carrying == Carrying::Replies);
             if matches!(state.hold, Hold::NextWith(wanted) if text.contains(wanted)) {
                 state.hold = Hold::Holding;
                 let is_holding = |state: &mut State| matches!(state.hold, Hold::Holding);
