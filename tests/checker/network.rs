@@ -46,11 +46,11 @@ pub fn scenario(round: u64) -> Vec<Step> {
         &[stalled, lease, deaf, renewal],
         &[link(Link::Severed), lease],
         // Its renewals come back late, or overtake its reads.
-        &[deaf, renewal, slow_replies, lease, renewal],
+        &[deaf, renewal, slow_replies, lease, lease, lease],
         &[slow_values, lease, lease],
         // The server forgets a lease that the member still trusts.
         &[stalled, Cause(Flush), lease],
-        &[stalled, members, lease],
+        &[stalled, Wait(STRICT_LEASE / 8), members, lease],
         &[stalled, Cause(Restart), lease],
         // The member misses writes, which the server then forgets.
         &[stalled, lease, log, deaf, renewal],

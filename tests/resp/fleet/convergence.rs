@@ -110,7 +110,9 @@ fn a_copy_that_the_server_cannot_confirm_is_not_carried_past_a_clear() {
 fn a_message_about_the_same_key_does_not_hide_a_killed_writer() {
     use hostcache::{Action, Backplane, RespBackplane};
     let server = Server::start();
-    let (reader, proxy) = (warm_reader(&server), Proxy::before(&server));
+    let (reader, proxy) = (open(&server.client()), Proxy::before(&server));
+    // A load has no intent, which the message could be taken for instead.
+    load(&reader.with(Options::new().ttl(seconds(3600))), "key", "old");
     let (messages, other) =
         (reader.subscribe().unwrap(), RespBackplane::new(&server.client(), CHANNEL).unwrap());
     proxy.hold_next_with("new value");

@@ -101,6 +101,26 @@ fn a_frozen_member_is_waited_for_once_even_if_the_server_has_forgotten_it() {
 
 #[test]
 #[ignore = "needs a server"]
+fn a_member_that_a_snapshot_does_not_list_is_waited_for() {
+    let mut server = Server::start();
+    // Long enough to outlast the restart.
+    let strict = |client| Cache::builder(NAME).server(&client).strict(seconds(2)).build().unwrap();
+    set(&strict(server.client()), "key", "old");
+    administer(&server, &["SAVE"]);
+    let proxy = Proxy::before(&server);
+    let member = strict(proxy.client());
+    await_memory_hit(&member, "key");
+    proxy.set_link(Link::Stalled);
+    server.restart();
+    eventually("the snapshot is loaded", || server.log().contains("DB loaded from disk"));
+    set(&strict(server.client()), "key", "new");
+    let served = member.peek("key");
+    proxy.set_link(Link::Open);
+    assert_eq!(served, None);
+}
+
+#[test]
+#[ignore = "needs a server"]
 fn a_member_that_ends_cleanly_gives_its_lease_back() {
     let server = Server::start();
     set(&strict(&server.client()), "key", "value");
