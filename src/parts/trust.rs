@@ -7,7 +7,7 @@ use crate::base::clock::{Tick, millis};
 use crate::base::sys;
 
 /// Trust lasts this part of a lease less than the lease, for clocks that run at different rates.
-const MARGIN_SHARE: u32 = 10;
+pub(crate) const MARGIN_SHARE: u32 = 10;
 
 /// Where the wall clock has no ticks, hits would otherwise keep writing to a word that all share.
 const NANOS_BETWEEN_CONFIRMATIONS: u64 = 500_000;
@@ -66,8 +66,8 @@ impl Trust {
 }
 
 impl Term<'_> {
-    /// Both clocks move on the same tick, so the steady one is read only once in each. A wall clock
-    /// that is set back would have to return to the very nanosecond to pass for the same tick.
+    /// While the wall clock shows the very same reading, no time has passed by the steady one
+    /// either, so that is read only once in each tick.
     #[inline]
     pub(crate) fn covers(self, now: Tick) -> bool {
         now.at_latest().0 < self.end.wall && (now.nanos() == self.confirmed || self.confirm(now))
@@ -77,8 +77,10 @@ impl Term<'_> {
     fn confirm(self, now: Tick) -> bool {
         let is_covered =
             sys::coarse_steady_millis() + sys::COARSE_CLOCK_LAG_MILLIS < self.end.steady;
-        if is_covered && now.nanos().abs_diff(self.confirmed) >= NANOS_BETWEEN_CONFIRMATIONS {
-            self.trust.confirmed.store(now.nanos(), SeqCst);
+        // A refusal forgets the tick, since a wall clock that was set back is on its way there again.
+        let confirmed = if is_covered { now.nanos() } else { 0 };
+        if confirmed.abs_diff(self.confirmed) >= NANOS_BETWEEN_CONFIRMATIONS {
+            self.trust.confirmed.store(confirmed, SeqCst);
         }
         is_covered
     }
@@ -101,13 +103,11 @@ mod tests {
 
     #[test]
     fn a_wall_clock_that_is_set_back_does_not_prolong_trust() {
-        let (trust, then) = confirmed();
-        trust.steady.store(sys::coarse_steady_millis(), SeqCst);
-        for wall in
-            [then.0 - HOUR, then.0 - Duration::from_nanos(1), then.0 + Duration::from_nanos(1)]
-        {
-            // Twice, since a refusal must confirm nothing.
-            assert_eq!([(); 2].map(|()| trust.term().covers(Tick(wall))), [false; 2]);
+        for step in [HOUR, Duration::from_nanos(1)] {
+            let (trust, then) = confirmed();
+            trust.steady.store(sys::coarse_steady_millis(), SeqCst);
+            let readings = [then.0 - step, then.0 - step, then.0];
+            assert_eq!(readings.map(|wall| trust.term().covers(Tick(wall))), [false; 3]);
         }
     }
 

@@ -177,17 +177,25 @@ pub(super) const APPEND: &str = script!(append!(), "return append(ARGV[1], ARGV[
 /// Keys: log, scratch. Arguments: the position.
 pub(super) const FETCH: &str = script!(append!(), fetch!(), "return fetch(ARGV[1])");
 
+/// Defines `now`, the server's time in milliseconds.
+macro_rules! now {
+    () => {
+        "local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)"
+    };
+}
+
 /// Starts the scripts of a strict cache, whose keys are log, scratch and members, and whose first
 /// arguments are the lease and a random token.
 ///
 /// If the table's header is missing or is another server's, leases may be out that it does not
-/// list. So `reset` gives it a new generation, and has writers wait until `quiet`.
+/// list. So `reset` gives it a new generation, and has writers wait until `quiet`. It also mends a
+/// `quiet` that is too far off, because the clock has been set back.
 macro_rules! strict {
     () => {
         concat!(append!(), "
 call('DEL', KEYS[2])
-local time = call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+", now!(), "
 local header = call('HMGET', KEYS[3], 'lease', 'run', 'generation', 'quiet')
 local run = string.match(call('INFO', 'server'), 'run_id:(%x+)')
 local lease, generation, quiet = tonumber(header[1] or ARGV[1]), header[3], tonumber(header[4])
@@ -195,7 +203,7 @@ local function reset()
   generation, quiet = ARGV[2], now + lease
   call('HSET', KEYS[3], 'lease', lease, 'run', run, 'generation', generation, 'quiet', string.format('%d', quiet))
 end
-if header[2] ~= run or not generation or not quiet then reset() end")
+if header[2] ~= run or not generation or not quiet or quiet > now + lease then reset() end")
     };
 }
 
@@ -228,8 +236,8 @@ pub(super) const ACKNOWLEDGE: &str = script!(
 /// Further arguments: the writer, and each entry's text. Returns the last entry's id, the generation,
 /// the time, the end of the quiet period, and the last end of another member's lease.
 ///
-/// It deletes the members whose leases have ended. An acknowledgement of an id that is only now
-/// given out shows that the log has been replaced.
+/// It deletes the members whose leases have ended, and shortens a lease from before the clock was
+/// set back. An acknowledgement of an id that is only now given out shows that the log has been replaced.
 pub(super) const COMPLETE: &str = script!(
     strict!(),
     "local id, last, rows = nil, 0, call('HGETALL', KEYS[3])",
@@ -239,6 +247,10 @@ pub(super) const COMPLETE: &str = script!(
     "  local ends, t, c = string.match(rows[i + 1], '^(%d+) (%d+)-(%d+)$')",
     "  if ends and tonumber(ends) < now then call('HDEL', KEYS[3], rows[i])",
     "  elseif ends and rows[i] ~= ARGV[3] then",
+    "    if tonumber(ends) > now + lease then",
+    "      ends = now + lease",
+    "      call('HSET', KEYS[3], rows[i], string.format('%d %s-%s', ends, t, c))",
+    "    end",
     "    last = math.max(last, tonumber(ends))",
     "    if tonumber(t) > tonumber(time) or (t == time and tonumber(c) >= tonumber(count)) then reset() end",
     "  end",
@@ -246,16 +258,19 @@ pub(super) const COMPLETE: &str = script!(
     "return {id, generation, now, quiet, last}",
 );
 
-/// Keys: log, members. Arguments: the first two results of `COMPLETE`. Returns the table, or nothing
-/// if it may lack a lease from before the completion. A server that has that entry has them all.
+/// Keys: log, members. Arguments: the first two results of `COMPLETE`. Returns the time and the
+/// table, or nothing if that may lack a lease from before the completion. A server that has that
+/// entry has them all.
 pub(super) const MEMBERS_SINCE: &str = script!(
     "if call('HMGET', KEYS[2], 'generation')[1] ~= ARGV[2] then return false end",
-    "return call('XREVRANGE', KEYS[1], ARGV[1], ARGV[1])[1] and call('HGETALL', KEYS[2])",
+    "if not call('XREVRANGE', KEYS[1], ARGV[1], ARGV[1])[1] then return false end",
+    now!(),
+    "return {now, call('HGETALL', KEYS[2])}",
 );
 
 /// Keys: log, members. Returns the time, the table and the latest entries, and changes nothing.
 pub(super) const LIST_MEMBERS: &str = script!(
-    "local time = call('TIME')",
+    now!(),
     "local entries = call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', '2048')",
-    "return {time[1] * 1000 + math.floor(time[2] / 1000), call('HGETALL', KEYS[2]), entries}",
+    "return {now, call('HGETALL', KEYS[2]), entries}",
 );

@@ -64,7 +64,7 @@ pub(super) struct Reading {
     is_polled: AtomicBool,
     /// In a strict cache, the id under which this handle is a member, or zero.
     member: AtomicU64,
-    /// Whether the store has been read since the last renewal.
+    /// Whether the store has been read since the last fetch.
     has_read: AtomicBool,
 }
 
@@ -243,7 +243,7 @@ impl Reading {
     }
 
     fn fetch_from<'a>(&'a self, mut place: MutexGuard<'a, Place>) -> Option<Fetch<'a>> {
-        // A fetch that a message has brought forward is cheaper without a renewal.
+        // A fetch that was brought forward, as for each strict write, is cheaper without a renewal.
         let is_due = place.position.is_none() || place.next_renewal.has_passed();
         let renews = self.strict.as_ref().filter(|_| is_due);
         if let Some(strict) = renews {
@@ -319,6 +319,9 @@ impl<'a> Fetch<'a> {
         let applied = reply.and_then(|reply| self.apply(&reply));
         for change in reading.log.with_unheard(|unheard| unheard.take_overdue()) {
             reading.follower.apply(change);
+        }
+        if applied.is_err() {
+            self.place.next_renewal = Deadline::after(Duration::ZERO);
         }
         match (&applied, self.renews) {
             (Ok(_), Some(strict)) => strict.trust.extend(self.asked, strict.lease),

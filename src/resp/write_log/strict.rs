@@ -22,7 +22,7 @@ use crate::base::process::random;
 use crate::base::wait::Deadline;
 use crate::parts::change_log::Change;
 use crate::parts::claimant::Claimant;
-use crate::parts::trust::Trust;
+use crate::parts::trust::{MARGIN_SHARE, Trust};
 use crate::resp::command::Effect;
 use crate::resp::scripts;
 use crate::{Command, Error, Reply, Result};
@@ -103,17 +103,23 @@ impl LogReader {
         let completed = Completed::read(&completed).ok_or_else(|| complete.unexpected())?;
         publish()?;
 
-        let mut end = completed.after(completed.last_lease_end);
-        while !end.has_passed() {
-            end.sleep(LONGEST_PAUSE.min(completed.received.elapsed() / PAUSE_SHARE));
+        let mut left = completed.time_left(completed.now, completed.last_lease_end);
+        // If the table is lost, the leases run out by our own clock, which may be a little fast.
+        let end = Deadline::after(left + left / (MARGIN_SHARE - 1));
+        let began = Instant::now();
+        while !left.is_zero() && !end.has_passed() {
+            end.sleep((began.elapsed() / PAUSE_SHARE).min(LONGEST_PAUSE).min(left));
             let ask = Command::eval(scripts::MEMBERS_SINCE, &[&log.stream, &log.members]);
             let ask = ask.push(completed.id.to_string().into_bytes()).arg(completed.generation);
-            // With no table, the leases that were noted have to run out.
-            if let Some(table) = run(&ask.with_effect(Effect::Reads))?.items() {
-                let awaited =
-                    rows(table).filter(|row| row.member != member && row.position < completed.id);
-                end = end.min(completed.after(awaited.map(|row| row.lease_end).max().unwrap_or(0)));
-            }
+            left = match run(&ask.with_effect(Effect::Reads))?.items() {
+                Some([Reply::Integer(now), Reply::Array(table)]) => {
+                    let awaited = rows(table)
+                        .filter(|row| row.member != member && row.position < completed.id);
+                    completed
+                        .time_left(*now as u64, awaited.map(|row| row.lease_end).max().unwrap_or(0))
+                }
+                _ => end.remaining(),
+            };
         }
         Ok(())
     }
@@ -126,8 +132,6 @@ struct Completed<'a> {
     now: u64,
     quiet_end: u64,
     last_lease_end: u64,
-    /// No earlier than `now`, so that no wait is cut short.
-    received: Instant,
 }
 
 impl<'a> Completed<'a> {
@@ -139,22 +143,13 @@ impl<'a> Completed<'a> {
             return None;
         };
         let [now, quiet_end, last_lease_end] = [*now, *quiet_end, *last].map(i64::unsigned_abs);
-        Some(Self {
-            id: Id::read(id)?,
-            generation,
-            now,
-            quiet_end,
-            last_lease_end,
-            received: Instant::now(),
-        })
+        Some(Self { id: Id::read(id)?, generation, now, quiet_end, last_lease_end })
     }
 
-    /// When both the quiet period and `lease_end` are over. A lease has no more than [`MAX_LEASE`]
-    /// left, even if the server's clock has been set back.
-    fn after(&self, lease_end: u64) -> Deadline {
-        let left = (lease_end.max(self.quiet_end) + 1).saturating_sub(self.now);
-        Deadline::after(
-            Duration::from_millis(left).min(MAX_LEASE).saturating_sub(self.received.elapsed()),
-        )
+    /// How long it is until both the quiet period and `lease_end` are over. What a renewal after
+    /// the completion added to that lease does not count.
+    fn time_left(&self, now: u64, lease_end: u64) -> Duration {
+        let end = lease_end.min(self.last_lease_end).max(self.quiet_end);
+        Duration::from_millis((end + 1).saturating_sub(now)).min(MAX_LEASE)
     }
 }

@@ -121,6 +121,22 @@ fn a_member_that_a_snapshot_does_not_list_is_waited_for() {
 
 #[test]
 #[ignore = "needs a server"]
+fn a_server_whose_clock_was_set_back_holds_writers_up_only_once() {
+    let server = Server::start();
+    let writer = strict(&server.client());
+    set(&writer, "key", "old");
+    // What a dead member and a quiet period look like after the step.
+    let (table, far_off) = (&keys(&server, "*:members:*")[0], "99999999999999");
+    let row = format!("{far_off} 1-0");
+    administer(&server, &["HSET", table, "m1 1 host", &row, "quiet", far_off]);
+    set(&writer, "key", "new");
+    set(&writer, "key", "newer");
+    assert_eq!(members(&server), 0);
+    assert_ne!(text(&server.call(&["HGET", table, "quiet"])), far_off);
+}
+
+#[test]
+#[ignore = "needs a server"]
 fn a_member_that_ends_cleanly_gives_its_lease_back() {
     let server = Server::start();
     set(&strict(&server.client()), "key", "value");
