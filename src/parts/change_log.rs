@@ -14,8 +14,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Target;
-use crate::base::clock::Tick;
-use crate::base::clock::Timestamp;
+use crate::base::clock::{Tick, Timestamp};
 
 pub(crate) const LOG_WORDS: usize = 16_384;
 
