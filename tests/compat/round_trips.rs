@@ -1,6 +1,6 @@
 //! How many round trips a call on a default cache takes, beside the same call on release 0.1.
 
-use crate::pair::{Expect, Pair, Side};
+use crate::pair::{DIRECTIONS, Expect, Pair, Side};
 use crate::support::proxy::Proxy;
 use crate::support::setups::{Kind, Stage};
 
@@ -35,21 +35,20 @@ fn a_read_takes_no_more_round_trips_than_it_did_and_a_write_at_most_one_more() {
     let mut keys = (0..).map(|number| format!("key{number}"));
     let mut total = 0;
     for (call, preparations, allowance) in CALLS {
-        let [old, present] =
-            [(Side::Old, Side::Present), (Side::Present, Side::Old)].map(|(side, other)| {
-                let count = |key: String| {
-                    for command in preparations.iter().map(|it| it.replace("KEY", &key)) {
-                        match command.strip_prefix('>') {
-                            Some(command) => run(&mut pair, other, command),
-                            None => run(&mut pair, side, &command),
-                        }
+        let [old, present] = DIRECTIONS.map(|(side, other)| {
+            let count = |key: String| {
+                for command in preparations.iter().map(|it| it.replace("KEY", &key)) {
+                    match command.strip_prefix('>') {
+                        Some(command) => run(&mut pair, other, command),
+                        None => run(&mut pair, side, &command),
                     }
-                    let before = proxy.round_trips();
-                    run(&mut pair, side, &call.replace("KEY", &key));
-                    proxy.round_trips() - before
-                };
-                keys.by_ref().take(TRIES).map(count).min().unwrap()
-            });
+                }
+                let before = proxy.round_trips();
+                run(&mut pair, side, &call.replace("KEY", &key));
+                proxy.round_trips() - before
+            };
+            keys.by_ref().take(TRIES).map(count).min().unwrap()
+        });
         println!("{call} after {preparations:?}: {old} on 0.1, {present} now");
         assert!(present <= old + allowance, "{call} after {preparations:?}: {old}, now {present}");
         total += present;
