@@ -23,6 +23,7 @@
 //!
 //! Start with [`Directory`], [`Cache`] and [`CacheBuilder`]. For keys that are not strings, use
 //! [`Cache::keyed`]. To cache a whole function, use `#[memoize]` from the `hostcache-macros` crate.
+//! For values of any size, as files, use [`BlobCache`].
 //! With a [`Client`], the same cache runs on Redis, Valkey or Ruvio. `docs/guide.md`, in the source,
 //! shows the common tasks.
 //!
@@ -54,8 +55,9 @@ pub use base::error::{Error, ErrorKind, LoadError, Outcome, Result};
 #[doc(hidden)]
 pub use cache::memo as __memo;
 pub use cache::{
-    Answer, Cache, CacheBuilder, Codec, Entry, Event, EventKind, KeyedCache, LoadGuard, Lookup,
-    OnFailover, OnWaitTimeout, Options, RawBytes, Stats,
+    Answer, Blob, BlobCache, BlobCacheBuilder, BlobLookup, BlobWriter, Cache, CacheBuilder, Codec,
+    Entry, Event, EventKind, KeyedCache, LoadGuard, Lookup, OnFailover, OnWaitTimeout, Options,
+    Progress, RawBytes, Stats,
 };
 pub use host::{
     Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder, FileStore,

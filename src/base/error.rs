@@ -259,6 +259,22 @@ impl From<io::Error> for Error {
     }
 }
 
+/// The kind is that of the system's error, if that was the cause.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match (error.downcast_ref::<Self>(), error.kind()) {
+            (Some(cause), _) => cause.kind(),
+            (None, ErrorKind::Config | ErrorKind::InvalidInput) => io::ErrorKind::InvalidInput,
+            (None, ErrorKind::Damaged | ErrorKind::Codec) => io::ErrorKind::InvalidData,
+            (None, ErrorKind::PermissionDenied) => io::ErrorKind::PermissionDenied,
+            (None, ErrorKind::NotFound) => io::ErrorKind::NotFound,
+            (None, ErrorKind::Timeout) => io::ErrorKind::TimedOut,
+            (None, _) => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// Why a call that takes a loader gave no value. It will never have more variants.
 ///
 /// Its message is that of the loader's error in the alternate form, `{:#}`, in which `anyhow` and

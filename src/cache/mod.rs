@@ -3,12 +3,13 @@
 
 mod api;
 mod coherence;
-mod engine;
+pub(crate) mod engine;
 mod memory;
 pub(crate) mod model;
 mod stats;
 pub(crate) mod store;
 
+pub use api::blob::{Blob, BlobCache, BlobCacheBuilder, BlobLookup, BlobWriter, Progress};
 pub use api::builder::CacheBuilder;
 pub use api::cache::Cache;
 pub use api::guard::{LoadGuard, Lookup};

@@ -83,6 +83,8 @@ events! {
     StaleAnswer => stale_answers,
     /// A loaded value was not stored, because a write or another load came first.
     DiscardedLoad => discarded_loads,
+    /// A loaded value could not be stored, because it was too large, or its encoding or the store failed.
+    NotStored => not_stored,
     /// A key was set or updated.
     Set => sets,
     /// A key was removed.
@@ -258,6 +260,7 @@ impl Observer {
             EventKind::Load => self.add_to_total(Total::Loads, 1),
             EventKind::LoadFailure => self.add_to_total(Total::LoadFailures, 1),
             EventKind::Wait => self.add_to_total(Total::Waits, 1),
+            EventKind::NotStored => self.add_to_total(Total::NotStored, 1),
             _ => {}
         }
         if !self.has_listeners.load(Relaxed) {

@@ -106,7 +106,8 @@ impl Folder {
     }
 
     fn stage_open(&self, contents: &[u8], role: FileRole) -> Result<(Staged<'_>, File)> {
-        sys::shares::check_file_size(contents.len()).map_err(self.failed("write a file in", ""))?;
+        sys::shares::check_file_size(contents.len() as u64)
+            .map_err(self.failed("write a file in", ""))?;
         let name = temporary_name();
         let file = self.handle.create_file(&name, &self.sharing, role);
         let mut file = file.map_err(self.failed("create a file in", ""))?;

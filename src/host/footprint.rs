@@ -11,7 +11,7 @@ use super::folder::{Folder, if_present};
 use super::mailbox::remove_message_log;
 use super::names::escape;
 use super::store::shard::PAGE_BYTES;
-use super::store::stored_limit;
+use super::store::{blobs_in_use, stored_limit};
 use super::table::MappedTable;
 use crate::base::process::random;
 use crate::parts::change_log::{ChangeLog, LOG_WORDS, Total};
@@ -38,6 +38,7 @@ pub struct Totals {
     pub loads: u64,
     pub load_failures: u64,
     pub waits: u64,
+    pub not_stored: u64,
 }
 
 pub(crate) struct Footprint<'a> {
@@ -75,6 +76,7 @@ impl Footprint<'_> {
                 loads: total(Total::Loads),
                 load_failures: total(Total::LoadFailures),
                 waits: total(Total::Waits),
+                not_stored: total(Total::NotStored),
             }
         }))
     }
@@ -91,7 +93,17 @@ impl Footprint<'_> {
 
     /// To the cache's processes this is a wipe, which they notice at their next call. Its locks
     /// stay, since a locker of the same name may be holding one.
-    pub(crate) fn delete(&self) -> Result<()> {
+    ///
+    /// Clear the cache first. If blobs are still in use, whose paths must stay valid, this only
+    /// says how many.
+    pub(crate) fn delete(&self) -> Result<usize> {
+        match self.private_folder()?.filter(holds_values).map_or(Ok(0), blobs_in_use)? {
+            0 => self.delete_folder().map(|()| 0),
+            in_use => Ok(in_use),
+        }
+    }
+
+    fn delete_folder(&self) -> Result<()> {
         let Some(caches) = self.directory.existing_area(Area::Caches)? else { return Ok(()) };
         // Windows moves no folder that is in use, not even by us, so there is nobody to tell.
         let words = if cfg!(windows) { None } else { self.change_log()? };

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
+pub use super::loading;
 pub use super::reclaim::{Doomed, Reclaimed};
 pub use super::validity::Validity;
 use super::{Home, Inspector, Scope, judged_record, reclaim, validity};
@@ -18,7 +19,7 @@ use crate::host::footprint::{Footprint, finish_deletions};
 use crate::host::mailbox::sweep_channels;
 pub use crate::parts::claimant::{Claimant, RunningLoad};
 pub use crate::resp::write_log::roster::Member;
-use crate::{CacheBuilder, RespStore, Result};
+use crate::{Blob, BlobCache, CacheBuilder, EntryInfo, RespStore, Result};
 
 /// The largest value that a cache takes.
 pub const MAX_VALUE_BYTES: usize = crate::cache::model::record::MAX_ENCODED_BYTES;
@@ -61,6 +62,15 @@ pub struct Census {
     pub stored_bytes: u64,
 }
 
+/// What deleting a cache did.
+#[derive(Clone, Copy, Debug)]
+pub struct Deleted {
+    /// How much room it freed.
+    pub bytes: u64,
+    /// How many blobs it left, because they are held or being loaded.
+    pub held_blobs: usize,
+}
+
 /// A stored record's validity and times. A time is `None` if it never comes.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the fields are those of a record")]
@@ -68,7 +78,7 @@ pub struct RecordStatus {
     pub validity: Validity,
     pub seen_at: SystemTime,
     /// `None` if the record only says that a load failed.
-    pub value_bytes: Option<usize>,
+    pub value_bytes: Option<u64>,
     pub value_version: u32,
     pub written_at: SystemTime,
     /// The Unix epoch after `expire`.
@@ -90,7 +100,7 @@ impl RecordStatus {
         Self {
             validity,
             seen_at: time(now).unwrap_or(SystemTime::UNIX_EPOCH),
-            value_bytes: record.value().map(|(value, _)| value.len()),
+            value_bytes: record.size(),
             value_version: record.value_version,
             written_at: time(record.written_at).unwrap_or(SystemTime::UNIX_EPOCH),
             fresh_until: freshness.fresh_until.to_system_time(),
@@ -132,10 +142,11 @@ impl Admin {
         let mut census = Census::default();
         validity::scan(&*self.0.store(cache)?, |key, record, validity, now| {
             census.stored_bytes += (key.len() + record.bytes().len()) as u64;
-            if let (Validity::Valid, Some((value, _))) = (validity, record.value()) {
+            census.stored_bytes += record.blob().map_or(0, |blob| blob.len);
+            if let (Validity::Valid, Some(size)) = (validity, record.size()) {
                 census.entries += 1;
                 census.fresh += u64::from(record.freshness.is_fresh(now));
-                census.value_bytes += value.len() as u64;
+                census.value_bytes += size;
             }
             Ok(ControlFlow::Continue(()))
         })?;
@@ -145,6 +156,28 @@ impl Admin {
     /// `None` if the store has no record for `key`.
     pub fn status(&self, cache: &str, key: &str) -> Result<Option<RecordStatus>> {
         Ok(judged_record(&*self.0.store(cache)?, key)?.map(RecordStatus::of))
+    }
+
+    /// As [`Inspector::entry`], with the entry's blob if it has one.
+    pub fn entry(&self, cache: &str, key: &str) -> Result<Option<(EntryInfo, Option<Blob>)>> {
+        let mut vanished = None;
+        while let Some((record, Validity::Valid, now)) = judged_record(&*self.0.store(cache)?, key)?
+        {
+            let entry = EntryInfo::of(key, &record, now);
+            let (Some(file), Some((value, form)), Home::Directory(directory)) =
+                (record.blob(), record.value(), self.0.home(cache)?)
+            else {
+                return Ok(entry.map(|entry| (entry, None)));
+            };
+            let blobs = BlobCache::builder(cache).directory(directory).build()?;
+            match Blob::open(&blobs.store, value, form)? {
+                Some(blob) => return Ok(entry.map(|entry| (entry, Some(blob)))),
+                None if vanished == Some(file) => break,
+                // A writer may have replaced the record meanwhile.
+                None => vanished = Some(file),
+            }
+        }
+        Ok(None)
     }
 
     /// `None` if no process is loading `key`.
@@ -180,9 +213,9 @@ impl Admin {
         sweep_channels(directory, channel)
     }
 
-    /// Deletes a cache whole, and returns the bytes that this freed. A process that still uses it
+    /// Deletes a cache whole, or only empties it if blobs are in use. A process that still uses it
     /// starts it again, empty.
-    pub fn delete(&self, cache: &str, progress: &dyn Fn()) -> Result<u64> {
+    pub fn delete(&self, cache: &str, progress: &dyn Fn()) -> Result<Deleted> {
         let (home, footprint) = (self.0.home(cache)?, self.footprint(cache));
         let mut bytes = footprint.as_ref().map_or(Ok(0), Footprint::bytes)?;
         // First, so that every process stops using the entries at once, and is told why.
@@ -192,6 +225,8 @@ impl Admin {
             bytes += reclaim::reclaim(&store, Doomed::All, progress)?.bytes;
             store.delete_side_keys()?;
         }
-        footprint.iter().try_for_each(Footprint::delete).map(|()| bytes)
+        let held_blobs = footprint.as_ref().map_or(Ok(0), Footprint::delete)?;
+        let left = footprint.filter(|_| held_blobs > 0).map_or(Ok(0), |it| it.bytes())?;
+        Ok(Deleted { bytes: bytes.saturating_sub(left), held_blobs })
     }
 }

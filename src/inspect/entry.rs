@@ -11,7 +11,9 @@ use crate::cache::model::record::Record;
 #[derive(Clone)]
 pub struct EntryInfo {
     key: String,
-    value: Vec<u8>,
+    /// `None` for a blob.
+    value: Option<Vec<u8>>,
+    size: u64,
     written_at: Timestamp,
     freshness: Freshness,
     seen_at: Timestamp,
@@ -22,7 +24,8 @@ impl EntryInfo {
     pub(super) fn of(key: &str, record: &Record, seen_at: Timestamp) -> Option<Self> {
         Some(Self {
             key: key.to_owned(),
-            value: record.value()?.0.to_vec(),
+            value: record.value().filter(|_| record.blob().is_none()).map(|it| it.0.to_vec()),
+            size: record.size()?,
             written_at: record.written_at,
             freshness: record.freshness.clone(),
             seen_at,
@@ -34,9 +37,19 @@ impl EntryInfo {
         &self.key
     }
 
-    /// The value, as the cache's codec encoded it.
+    /// The value, as the cache's codec encoded it. It is empty for a blob.
     pub fn value(&self) -> &[u8] {
-        &self.value
+        self.value.as_deref().unwrap_or_default()
+    }
+
+    /// Whether it belongs to a [`BlobCache`](crate::BlobCache).
+    pub fn is_blob(&self) -> bool {
+        self.value.is_none()
+    }
+
+    /// The length of the value or the blob, in bytes.
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     /// Whether a read would have returned it.
@@ -64,7 +77,7 @@ impl EntryInfo {
 impl fmt::Debug for EntryInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EntryInfo")
-            .field("bytes", &self.value.len())
+            .field("bytes", &self.size)
             .field("expires_at", &self.expires_at())
             .finish_non_exhaustive()
     }

@@ -4,6 +4,8 @@
 pub mod admin;
 mod entry;
 #[cfg(feature = "cli")]
+pub mod loading;
+#[cfg(feature = "cli")]
 mod reclaim;
 mod validity;
 

@@ -12,6 +12,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::blob::BlobFile;
 use super::change_log::AgingPeriod;
 use super::history::{HistoryWatcher, Servers, Sightings};
 use crate::base::limits::MAX_KEY_BYTES;
@@ -98,6 +99,14 @@ pub(crate) struct Put<'a> {
     pub(crate) value: &'a [u8],
     pub(crate) expiry: Expiry,
     pub(crate) replaces: Replaces,
+    /// The file that goes with the record. Only a directory has these.
+    pub(crate) blob: Option<BlobFile>,
+}
+
+impl<'a> Put<'a> {
+    pub(crate) fn new(value: &'a [u8], expiry: Expiry, replaces: Replaces) -> Self {
+        Self { value, expiry, replaces, blob: None }
+    }
 }
 
 /// A caller's write to one entry.
@@ -106,6 +115,17 @@ pub(crate) struct EntryWrite<'a> {
     pub(crate) key: &'a str,
     /// `None` deletes the entry.
     pub(crate) record: Option<(&'a [u8], Expiry)>,
+    pub(crate) blob: Option<BlobFile>,
+}
+
+impl<'a> EntryWrite<'a> {
+    pub(crate) fn new(key: &'a str, record: Option<(&'a [u8], Expiry)>) -> Self {
+        Self { key, record, blob: None }
+    }
+
+    pub(crate) fn put(&self, replaces: Replaces) -> Option<Put<'a>> {
+        self.record.map(|(value, expiry)| Put { value, expiry, replaces, blob: self.blob })
+    }
 }
 
 /// What goes with a batch of writes to entries.
@@ -152,11 +172,14 @@ pub(crate) trait Backend: Send + Sync {
         if !self.has_epoch(terms.epoch)? {
             return Ok(Written::OtherEpoch);
         }
-        writes.iter().try_for_each(|EntryWrite { key, record }| match *record {
-            Some((value, expiry)) => self.write(Address::Entry(key), value, expiry),
-            None => self.delete(Address::Entry(key)),
-        })?;
-        Ok(Written::Stored)
+        writes.iter().try_for_each(|write| self.write_entry(write)).map(|()| Written::Stored)
+    }
+
+    fn write_entry(&self, write: &EntryWrite<'_>) -> Result<()> {
+        match write.record {
+            Some((value, expiry)) => self.write(Address::Entry(write.key), value, expiry),
+            None => self.delete(Address::Entry(write.key)),
+        }
     }
 
     /// Whether the epoch's marker has this `start`, if one is given.
@@ -262,8 +285,9 @@ pub(crate) trait Leases: Send {
     fn wait(self: Box<Self>, deadline: Deadline) -> Result<()>;
 
     /// Stores each record whose lease is intact, and says which were stored. `puts` is in the
-    /// order of the claim's keys.
-    fn commit(self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>>;
+    /// order of the claim's keys. A lease that had no record, or whose record the store could not
+    /// take, may be committed again.
+    fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>>;
 
     /// Has the commit count as refused unless the epoch's marker still has this `start`, if that
     /// saves the caller a round trip. It says whether it will.
@@ -301,7 +325,7 @@ pub(crate) fn fill_once(
     create: impl FnOnce() -> Result<Vec<u8>>,
 ) -> Result<Vec<u8>> {
     let deadline = Deadline::after(patience);
-    let leases = loop {
+    let mut leases = loop {
         if let Some(value) = backend.read_one(Address::Entry(key))? {
             return Ok(value);
         }
@@ -316,7 +340,7 @@ pub(crate) fn fill_once(
         return Ok(value);
     }
     let value = create()?;
-    let put = Put { value: &value, expiry, replaces: Replaces::Nothing };
+    let put = Put::new(&value, expiry, Replaces::Nothing);
     leases.commit(&[Some(put)]).pop().transpose()?;
     Ok(value)
 }

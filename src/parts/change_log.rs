@@ -24,7 +24,7 @@ pub(crate) const LOG_WORDS: usize = 16_384;
 #[cfg(feature = "cli")]
 const CREATED_AT: usize = 1;
 const AGING_PERIOD: usize = 2;
-const FIRST_TOTAL: usize = 3;
+const TOTALS: [usize; 6] = [3, 4, 5, 6, 7, 10];
 /// It shares its cache line with nothing that changes often. Positions count up through all laps.
 const HEAD: usize = 8;
 const CLEARED_AT: usize = 9;
@@ -118,6 +118,7 @@ pub(crate) enum Total {
     Loads,
     LoadFailures,
     Waits,
+    NotStored,
 }
 
 #[derive(Clone, Copy)]
@@ -227,7 +228,7 @@ impl<'a> ChangeLog<'a> {
     }
 
     pub(crate) fn total(self, total: Total) -> &'a AtomicU64 {
-        &self.0[FIRST_TOTAL + total as usize]
+        &self.0[TOTALS[total as usize]]
     }
 
     /// The totals count from then.

@@ -2,6 +2,7 @@
 
 pub(crate) mod backend;
 pub(crate) mod backplane;
+pub(crate) mod blob;
 pub(crate) mod browse;
 pub(crate) mod change_log;
 pub(crate) mod claimant;

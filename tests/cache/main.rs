@@ -4,6 +4,7 @@
 mod support;
 
 mod api;
+mod blobs;
 mod loading;
 mod memoize;
 mod resilience;

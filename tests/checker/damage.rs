@@ -22,7 +22,7 @@ pub fn damage(path: &Path, random: &mut StdRng) -> io::Result<bool> {
     let words: &[AtomicU64] =
         unsafe { std::slice::from_raw_parts(mapping.as_ptr().cast(), mapping.len() / 8) };
     let load = |word: &AtomicU64| word.load(SeqCst);
-    if words.first().map(load) != Some(u64::from_ne_bytes(*b"HCSHARD\x01")) || load(&words[2]) == 0
+    if words.first().map(load) != Some(u64::from_ne_bytes(*b"HCSHARD\x02")) || load(&words[2]) == 0
     {
         return Ok(false);
     }

@@ -16,6 +16,7 @@ macro_rules! everywhere {
     )+};
 }
 
+mod blobs;
 mod caches;
 mod locks;
 #[cfg(target_os = "linux")]

@@ -4,6 +4,8 @@
 mod support;
 
 #[cfg(target_os = "linux")]
+mod blobs;
+#[cfg(target_os = "linux")]
 mod bus_errors;
 #[cfg(target_os = "linux")]
 mod cleaners;

@@ -154,7 +154,7 @@ fn in_a_read_only_directory_loads_work_and_writes_fail_and_are_made_good() {
 }
 
 #[cfg(target_os = "linux")]
-mod full_disk {
+pub mod full_disk {
     use std::ffi::CString;
     use std::io::Write;
     use std::path::PathBuf;
@@ -168,7 +168,7 @@ mod full_disk {
 
     /// Covers the sandbox with a small tmpfs that only this thread and its offspring see.
     #[allow(unsafe_code)]
-    fn mount_small_disk(setup: &Setup) {
+    pub fn mount_small_disk(setup: &Setup) {
         let sandbox = Path::new(&setup.root).parent().unwrap().to_str().unwrap();
         let sandbox = CString::new(sandbox).unwrap();
         let (tmpfs, options) = (c"tmpfs".as_ptr(), c"size=2m".as_ptr().cast());

@@ -110,6 +110,23 @@ fn a_commands_output_opens_by_its_key() {
 }
 
 #[test]
+#[cfg(all(unix, feature = "cli"))]
+fn the_program_shows_a_commands_output_and_caches_more_beside_it() {
+    let sandbox = saved("programs");
+    let key = entries(&sandbox, "commands")[0].key().to_owned();
+    let hostcache = |arguments: &[&str]| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_hostcache"));
+        command.env_remove("HOSTCACHE_SERVER").env_remove("HOSTCACHE_DISABLE");
+        let output = command.args(["--dir", &sandbox.root]).args(arguments).output().unwrap();
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    let [first, second] = [(); 2].map(|()| hostcache(&["run", "sh", "-c", "echo $$"]));
+    assert!(first == second && !first[0].is_empty(), "{first:?} {second:?}");
+    let shown = hostcache(&["get", "commands", &key]);
+    assert_eq!(shown, ["out\n", "err\nhostcache: the command ended with exit code 3\n"]);
+}
+
+#[test]
 fn memoized_results_open_by_their_keys() {
     let sandbox = saved("programs");
     let get = |cache, version, key| open(&sandbox, cache, version).get(key).unwrap();

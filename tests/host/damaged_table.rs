@@ -52,7 +52,7 @@ fn a_flipped_bit_loses_no_entry_and_leaves_the_limit_as_it_was() {
         for store in [&running, &open(&sandbox)] {
             assert_whole(store, (word, bit));
             let refusal = set(store, "large", &too_large).unwrap_err().to_string();
-            assert!(refusal.ends_with(&format!("has {LIMIT}")), "{word}, {bit}: {refusal}");
+            assert!(refusal.ends_with(&format!("limit is {LIMIT}")), "{word}, {bit}: {refusal}");
         }
         if word == 2 {
             flip(&sandbox, word, bit);
@@ -91,9 +91,9 @@ fn the_limit_of_format_2_is_kept() {
     let table = sandbox.path("root/stores/pages/usage");
     flip(&sandbox, 0, 56);
     let refusal = set(&open(&sandbox), "large", &vec![0; LIMIT]).unwrap_err().to_string();
-    assert!(refusal.ends_with(&format!("has {LIMIT}")), "it only seemed to be: {refusal}");
+    assert!(refusal.ends_with(&format!("limit is {LIMIT}")), "it only seemed to be: {refusal}");
     overwrite(&table, 7, &[2]);
     overwrite(&table, 16, &(1_u64 << 19).to_ne_bytes());
     let refusal = set(&open(&sandbox), "large", &vec![0; LIMIT]).unwrap_err().to_string();
-    assert!(refusal.ends_with("has 524288"), "{refusal}");
+    assert!(refusal.ends_with("limit is 524288"), "{refusal}");
 }

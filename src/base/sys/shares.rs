@@ -23,9 +23,9 @@ pub(crate) fn file_bytes() -> u64 {
 }
 
 /// Call this before writing a file of `len` bytes, since passing the limit raises `SIGXFSZ`.
-pub(crate) fn check_file_size(len: usize) -> io::Result<()> {
+pub(crate) fn check_file_size(len: u64) -> io::Result<()> {
     let limit = file_bytes();
-    if len as u64 > limit {
+    if len > limit {
         let why = format!("it needs {len} bytes; this process's limit on a file's size is {limit}");
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }

@@ -27,6 +27,9 @@ pub struct Arguments {
     /// Print JSON: one document, or while watching, one a line
     #[arg(long, global = true)]
     pub json: bool,
+    /// Given by run to the process that it starts for --stale
+    #[arg(long, hide = true)]
+    pub refresh: Option<run::refresh::Order>,
     #[command(subcommand)]
     pub task: Task,
 }
@@ -39,7 +42,7 @@ pub enum Task {
     Stats(stats::Request),
     /// Say whether a key is fresh, why not, and who is loading it
     Why { cache: String, key: String },
-    /// Print a value as JSON, even if it has expired
+    /// Print a value as JSON, a command's output as text, or a blob, even if it has expired
     Get {
         cache: String,
         key: String,

@@ -18,6 +18,10 @@ pub enum Failure {
     NotJson(serde_json::Error),
     #[error("cannot read {0}: {1}")]
     CannotRead(String, io::Error),
+    #[error("cannot read what was stored: {0}")]
+    Unreadable(io::Error),
+    #[error("the output is cut short, because {0}")]
+    Truncated(String),
     #[error("another process holds the lock")]
     LockBusy,
     #[error("cannot run {0:?}: {1}")]
@@ -39,7 +43,7 @@ impl Failure {
                 ErrorKind::NotFound => 3,
                 _ => 4,
             },
-            Self::Output(_) => 4,
+            Self::Output(_) | Self::Unreadable(_) | Self::Truncated(_) => 4,
             Self::LockBusy => 75,
             Self::CannotRun(_, error) if error.kind() == io::ErrorKind::NotFound => 127,
             Self::CannotRun(..) => 126,

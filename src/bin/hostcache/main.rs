@@ -1,10 +1,13 @@
 //! The operator's command line.
 
 mod arguments;
+mod chunks;
 mod commands;
 mod failure;
 mod location;
 mod output;
+mod recording;
+mod stream;
 mod value;
 
 use std::io;
@@ -14,7 +17,7 @@ use arguments::{Arguments, Task};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 use commands::invalidate::invalidate;
-use commands::{doctor, entries, lock, run, set, space, stats, watch, why};
+use commands::{doctor, entries, get, lock, run, set, space, stats, watch, why};
 use failure::{Done, Failure};
 use hostcache::__admin::abridged;
 use hostcache::Cache;
@@ -72,11 +75,14 @@ fn refuse(error: &clap::Error) -> ! {
     std::process::exit(error.exit_code())
 }
 
-fn dispatch(Arguments { location, json, task }: Arguments) -> Result<ExitCode, Failure> {
+fn dispatch(Arguments { location, json, refresh, task }: Arguments) -> Result<ExitCode, Failure> {
     let (location, format) = (&location, if json { Format::Json } else { Format::Text });
     // Before the output is locked, since other threads pass on what the command writes.
     if let Task::Run(request) = &task {
-        return run::run(location, request, format);
+        return match refresh {
+            Some(order) => run::refresh::carry_out(location, request, &order),
+            None => run::run(location, request, format),
+        };
     }
     let mut output = Output::new(format);
     let (out, inspector) = (&mut output, || location.inspector());
@@ -85,8 +91,8 @@ fn dispatch(Arguments { location, json, task }: Arguments) -> Result<ExitCode, F
         Task::Ls { cache: Some(cache) } => entries::list_entries(&inspector()?, cache, out),
         Task::Stats(request) => stats::show(&location.admin()?, request, out),
         Task::Why { cache, key } => why::explain(&location.admin()?, cache, key, out),
-        Task::Get { cache, key, raw: true } => entries::get_raw(&inspector()?, cache, key, out),
-        Task::Get { cache, key, raw: false } => entries::get(&inspector()?, cache, key, out),
+        Task::Get { cache, key, raw: true } => get::raw(&location.admin()?, cache, key, out),
+        Task::Get { cache, key, raw: false } => get::show(&location.admin()?, cache, key, out),
         Task::Set(request) => set::store(location, request, out),
         Task::Remove { cache, keys } => {
             invalidate(location, cache, "remove", keys, Cache::remove, out)

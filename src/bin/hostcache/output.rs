@@ -119,8 +119,13 @@ impl Output {
         self.stdout.flush()
     }
 
-    pub fn raw(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stdout.write_all(bytes)
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// For a result that is too large to be made first.
+    pub fn raw(&mut self) -> &mut impl Write {
+        &mut self.stdout
     }
 
     pub fn begin_list(&mut self) {

@@ -110,7 +110,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 }
 
 impl<V> CacheBuilder<V> {
-    fn new(name: &str, codec: ValueCodec<V>) -> Self {
+    pub(super) fn new(name: &str, codec: ValueCodec<V>) -> Self {
         Self {
             name: name.to_owned(),
             codec,
@@ -322,6 +322,10 @@ impl<V> CacheBuilder<V> {
     /// Judges lifetimes by `clock`, in memory and in the directory. Default: the system's clock.
     pub fn clock(self, clock: &TestClock) -> Self {
         Self { clock: Some(clock.clone()), ..self }
+    }
+
+    pub(super) fn private_directory(&self) -> Option<&Directory> {
+        self.directory.as_ref().filter(|it| *it.access() != Access::Everyone)
     }
 
     pub(super) fn check(&self) -> Result<()> {

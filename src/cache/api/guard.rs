@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::cache::Cache;
 use crate::base::limits::check_key;
-use crate::cache::engine::Value;
 use crate::cache::engine::load::{Load, Purpose, Request, Start, only_answer};
+use crate::cache::engine::{Blocking, Value};
 use crate::{Answer, Entry, Result};
 
 /// What [`Cache::begin_load`] found. It will never have more variants.
@@ -24,7 +24,7 @@ pub enum Lookup<V> {
 /// [`commit`](Self::commit) or [`fail`](Self::fail). Dropping it hands the key to one waiter, and
 /// counts as no failure. All three may call the store, and so may block as a write does.
 #[must_use = "dropping the guard gives up the load"]
-pub struct LoadGuard<V>(Box<Load<V>>);
+pub struct LoadGuard<V>(pub(crate) Box<Load<V>>);
 
 impl<V: Clone + Send + Sync + 'static> LoadGuard<V> {
     /// The entry that is being loaded, for its previous value, tags and lifetime.
@@ -123,9 +123,21 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         if let Some(value) = self.hit(key) {
             return Ok(Some(Lookup::Hit(value)));
         }
+        self.begin_load_unless(key, &|_| true, Blocking::Never)
+    }
+
+    /// Takes a fresh value that is not usable for a miss, but leaves it for other callers. `None` if
+    /// it may not block, and another caller is loading.
+    pub(crate) fn begin_load_unless(
+        &self,
+        key: &str,
+        is_usable: &dyn Fn(&V) -> bool,
+        blocking: Blocking,
+    ) -> Result<Option<Lookup<V>>> {
         check_key(key)?;
-        let start =
-            Request::new(&self.engine, &[key], &self.options, Purpose::Answer).try_start()?;
+        let keys = [key];
+        let request = Request::new(&self.engine, &keys, &self.options, Purpose::Answer);
+        let start = request.accepting(is_usable).start_as(blocking)?;
         start.map(lookup).transpose()
     }
 }

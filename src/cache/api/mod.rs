@@ -2,6 +2,7 @@
 
 mod background;
 mod batch;
+pub(crate) mod blob;
 pub(crate) mod builder;
 pub(crate) mod cache;
 mod conditional;

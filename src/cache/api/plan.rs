@@ -20,6 +20,7 @@ use crate::cache::store::failover::Failover;
 use crate::cache::store::l2::L2;
 use crate::cache::store::locks::{LoadLocks, ThreadLocker};
 use crate::cache::store::no_store::NoStore;
+use crate::host::store::blobs::BlobStore;
 use crate::host::{Area, CacheChannel, StoreName, join_cache};
 use crate::parts::backend::{Backend, Binding, Reach};
 use crate::parts::shared_log::SharedLog;
@@ -78,6 +79,23 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         cache.map_err(|error| error.at(format_args!("cache {name:?}")))
     }
 
+    /// Opens a cache that keeps nothing in memory, because a copy there would hold its blob's file.
+    pub(super) fn build_for_blobs(self) -> Result<(Cache<V>, BlobStore)> {
+        let name = excerpt(&self.name).into_owned();
+        let build = || {
+            let directory = self.private_directory().ok_or_else(|| {
+                Error::config("a BlobCache needs a directory with Access::Owner or Access::Group")
+            })?;
+            self.check()?;
+            let (plan, files) =
+                (self.join(StoreName::DIRECTORY, None)?, self.open_files(directory)?);
+            let (blobs, plan) =
+                (files.blobs()?, plan.with_store(files.into_backend(), Reach::Host));
+            Ok((Self { capacity: Some(0), ..self }.assemble(plan)?, blobs))
+        };
+        build().map_err(|error: Error| error.at(format_args!("cache {name:?}")))
+    }
+
     fn plan(&self) -> Result<Plan> {
         let level = self.second_levels.first();
         let binding = match level {
@@ -87,7 +105,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         Ok(match (level, binding, &self.directory) {
             (None, _, Some(directory)) => self
                 .join(StoreName::DIRECTORY, None)?
-                .with_store(self.open_files(directory)?, Reach::Host),
+                .with_store(self.open_files(directory)?.into_backend(), Reach::Host),
             (Some(SecondLevel::Server(client)), ..) => {
                 let (binding, log) = RespStore::for_cache(client, &self.name)?;
                 let backplane = Arc::new(RespBackplane::for_cache(client, &self.name)?);
@@ -116,7 +134,10 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
                 if *directory.access() != Access::Everyone =>
             {
                 let plan = self.join(StoreName::NONE, None)?;
-                let leases = NoStore::Leases(self.open_files(directory)?, plan.observer.clone());
+                let leases = NoStore::Leases(
+                    self.open_files(directory)?.into_backend(),
+                    plan.observer.clone(),
+                );
                 Plan { backend: Arc::new(leases), ..plan }
             }
             (Some(SecondLevel::MemoryOnly) | None, ..) => {
@@ -159,7 +180,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         })
     }
 
-    fn open_files(&self, directory: &Directory) -> Result<Arc<dyn Backend>> {
+    fn open_files(&self, directory: &Directory) -> Result<FileStore> {
         let mut files = FileStore::builder(directory, &self.name);
         if let Some(limit) = self.max_disk_bytes {
             files = files.max_bytes(limit);
@@ -167,7 +188,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         if let Some(clock) = &self.clock {
             files = files.clock(clock);
         }
-        Ok(files.build_in(Area::Caches)?.into_backend())
+        files.build_in(Area::Caches)
     }
 
     fn shared_locker(&self) -> Result<Option<Arc<dyn Locker>>> {

@@ -4,19 +4,24 @@
 //! a tag's removal or a `clear`, and the snapshot tells memory of all three.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::claim::Claim;
 use super::read::InStore;
 use super::{Engine, Value};
 use crate::base::clock::Timestamp;
-use crate::cache::memory::l1::KeySnapshot;
+use crate::base::process::random;
+use crate::cache::memory::l1::{KeySnapshot, Levels};
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::{MarkerSnapshot, marker_start};
 use crate::parts::backend::{Address, Backend, Leases, Put, Replaces};
-use crate::{Entry, Expiry, Result};
+use crate::{Entry, Result};
+
+/// How long the store remembers a load that it could not take. Waiters need far less.
+const UNSTORED_KEPT: Duration = Duration::from_secs(60);
 
 /// What a load noted before it began.
 pub(crate) struct Commit<V> {
@@ -49,12 +54,14 @@ struct Draft<'a, V> {
 }
 
 /// What the store made of a draft.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Stored,
     /// A write came first.
     Refused,
-    /// It was not asked, or it failed.
+    /// It was not asked, or could not take this record.
+    Unable,
+    /// It did not answer.
     Silent,
 }
 
@@ -98,12 +105,54 @@ impl<V: Value> Commit<V> {
                 && leases.as_mut().is_some_and(|it| it.require_epoch(&marker_start(markers.epoch)));
             let checked =
                 if is_checked { Ok(()) } else { self.drop_overtaken(&mut drafts, markers, now) };
-            if self.engine.observer().tolerate(checked).is_some() {
-                self.add_records(&mut drafts, markers.epoch, now);
+            match self.engine.observer().tolerate(checked) {
+                Some(()) => self.add_records(&mut drafts, markers.epoch, now),
+                None => self.markers = None,
             }
         }
-        self.keep(leases, drafts, now).into_iter().for_each(|key| self.note_discarded(key));
+        let verdicts = self.offer_to_store(&mut leases, &mut drafts, now);
+        let unable = drafts.iter().filter(|it| verdicts[it.destination.lease] == Verdict::Unable);
+        self.release_waiters(&mut leases, unable.map(|it| (it.entry, it.destination)), now);
+        self.end_leases(leases);
+        for draft in drafts {
+            self.keep_value(verdicts[draft.destination.lease], draft);
+        }
         Ok(())
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn store_nothing(mut self, entries: &[Entry<V>]) {
+        let (mut leases, now) = (self.claim.leases.take(), self.engine.now());
+        self.release_waiters(&mut leases, entries.iter().zip(&self.destinations), now);
+        entries.iter().for_each(|it| self.engine.observer().note(EventKind::NotStored, it.key()));
+    }
+
+    /// Notes in the store which values it could not take, so that nobody waits for them again.
+    fn release_waiters<'a>(
+        &self,
+        leases: &mut Option<Box<dyn Leases>>,
+        unable: impl Iterator<Item = (&'a Entry<V>, &'a Destination)>,
+        now: Timestamp,
+    ) {
+        // A commit would end the lease of the holder, whose value may still fit.
+        if self.claim.permits.is_empty() || self.markers.is_none() {
+            return;
+        }
+        let note = |(entry, destination): (&'a Entry<V>, _)| {
+            let note_on = |value, mut freshness: Freshness| {
+                freshness.details_mut().unstored_load = Some(random());
+                let mut draft = Draft { entry, destination, value, freshness, record: None };
+                draft.record = Some(self.amended_record(&draft, now)?);
+                Some(draft)
+            };
+            let previous = entry.previous.as_ref().filter(|it| now < it.freshness.kept_until);
+            let amended =
+                previous.and_then(|it| note_on(Some(it.value.as_ref()?), it.freshness.clone()));
+            amended.or_else(|| {
+                note_on(None, Freshness::without_value(&entry.options, now + UNSTORED_KEPT))
+            })
+        };
+        self.offer_to_store(leases, &mut unable.filter_map(note).collect::<Vec<_>>(), now);
     }
 
     /// Drops the drafts that a tag's removal or a `clear` overtook.
@@ -151,7 +200,7 @@ impl<V: Value> Commit<V> {
         if self.claim.permits.is_empty() {
             return;
         }
-        let (leases, now) = (self.claim.leases.take(), self.engine.now());
+        let (mut leases, now) = (self.claim.leases.take(), self.engine.now());
         let mut drafts = Vec::new();
         for (entry, destination) in entries.iter().zip(&self.destinations) {
             let previous = entry.previous.as_ref();
@@ -159,7 +208,7 @@ impl<V: Value> Commit<V> {
             if freshness.note_failure(&entry.options, now) && now < freshness.kept_until {
                 let mut draft =
                     Draft { entry, destination, value: entry.previous(), freshness, record: None };
-                draft.record = self.failure_record(&draft, now);
+                draft.record = self.amended_record(&draft, now);
                 // Memory may keep what the store has no say in, but not what it has replaced.
                 if draft.record.is_some()
                     || !matches!(destination.in_store, InStore::Found(Replaces::Record(_)))
@@ -168,11 +217,18 @@ impl<V: Value> Commit<V> {
                 }
             }
         }
-        self.keep(leases, drafts, now);
+        let verdicts = self.offer_to_store(&mut leases, &mut drafts, now);
+        self.end_leases(leases);
+        for draft in
+            drafts.into_iter().filter(|it| verdicts[it.destination.lease] != Verdict::Refused)
+        {
+            let weight = self.weigh(&draft);
+            self.keep_in_memory(draft, weight);
+        }
     }
 
     /// Reuses the stored bytes and generations, so that the value is neither changed nor revived.
-    fn failure_record(&self, draft: &Draft<'_, V>, now: Timestamp) -> Option<Record> {
+    fn amended_record(&self, draft: &Draft<'_, V>, now: Timestamp) -> Option<Record> {
         let (epoch, key) = (self.markers.as_ref()?.epoch, draft.entry.key());
         if draft.value.is_none() {
             let mut record =
@@ -191,67 +247,73 @@ impl<V: Value> Commit<V> {
         Some(record)
     }
 
-    /// Commits to the store, then to memory, and returns the keys that neither of them kept.
-    ///
-    /// A draft that the store failed to take still goes to memory, where its snapshot guards it.
-    fn keep<'d>(
-        &self,
-        leases: Option<Box<dyn Leases>>,
-        mut drafts: Vec<Draft<'d, V>>,
-        now: Timestamp,
-    ) -> Vec<&'d str> {
-        let verdicts = self.offer_to_store(leases, &mut drafts, now);
+    /// Comes between the store and memory.
+    fn end_leases(&self, leases: Option<Box<dyn Leases>>) {
+        drop(leases);
         self.engine.l1.note_aging_period(self.engine.l2.backend.aging_period());
         self.engine.l1.catch_up();
-        let discarded = |draft: Draft<'d, V>| {
-            let key = draft.entry.key();
-            let is_kept = match verdicts[draft.destination.lease] {
-                Verdict::Stored => {
-                    self.keep_in_memory(draft);
-                    true
-                }
-                Verdict::Refused => false,
-                Verdict::Silent => self.keep_in_memory(draft),
-            };
-            (!is_kept).then_some(key)
-        };
-        drafts.into_iter().filter_map(discarded).collect()
+    }
+
+    /// A value that the store failed to take still goes to memory, where its snapshot guards it.
+    fn keep_value(&self, verdict: Verdict, draft: Draft<'_, V>) {
+        let (key, l1) = (draft.entry.key(), &self.engine.l1);
+        if verdict == Verdict::Refused {
+            return self.note_discarded(key);
+        }
+        let weight = self.weigh(&draft);
+        if verdict != Verdict::Stored
+            && (l1.levels == Levels::MemoryAndStore || !l1.can_hold(weight))
+        {
+            self.engine.observer().note(EventKind::NotStored, key);
+            if !l1.can_hold(weight) {
+                draft.destination.snapshot.watch.note_unstored_load();
+            }
+        }
+        if !self.keep_in_memory(draft, weight) && verdict != Verdict::Stored {
+            self.note_discarded(key);
+        }
     }
 
     /// Gives a verdict for each lease.
     fn offer_to_store(
         &self,
-        leases: Option<Box<dyn Leases>>,
+        leases: &mut Option<Box<dyn Leases>>,
         drafts: &mut [Draft<'_, V>],
         now: Timestamp,
     ) -> Vec<Verdict> {
         let mut puts = vec![None; self.claimed];
-        for Draft { entry, destination, freshness, record, .. } in drafts {
+        for Draft { entry, destination, record, .. } in drafts {
             if let (Some(record), Some(replaces)) = (record, destination.in_store.replaceable()) {
-                let expiry = Expiry::between(now, freshness.kept_until);
-                puts[destination.lease] =
-                    Some(Put { value: record.encode(entry.key()), expiry, replaces });
+                puts[destination.lease] = Some(record.put(entry.key(), now, replaces));
             }
         }
-        let leases = leases.filter(|_| puts.iter().any(Option::is_some));
+        let leases = leases.as_mut().filter(|_| puts.iter().any(Option::is_some));
         let mut replies = leases.map(|leases| leases.commit(&puts)).unwrap_or_default().into_iter();
         let verdict = |put: &Option<Put<'_>>| {
             let reply = replies.next().filter(|_| put.is_some());
-            match reply.and_then(|reply| self.engine.observer().tolerate(reply)) {
-                Some(true) => Verdict::Stored,
-                Some(false) => Verdict::Refused,
-                None => Verdict::Silent,
+            match reply {
+                Some(Ok(true)) => Verdict::Stored,
+                Some(Ok(false)) => Verdict::Refused,
+                Some(Err(error)) => {
+                    self.engine.observer().swallow(EventKind::StoreError, &error);
+                    if error.is_outage() { Verdict::Silent } else { Verdict::Unable }
+                }
+                None => Verdict::Unable,
             }
         };
         puts.iter().map(verdict).collect()
     }
 
-    fn keep_in_memory(&self, draft: Draft<'_, V>) -> bool {
+    fn weigh(&self, draft: &Draft<'_, V>) -> u32 {
+        draft.value.map_or(1, |value| self.engine.l1.weigh(draft.entry.key(), value))
+    }
+
+    fn keep_in_memory(&self, draft: Draft<'_, V>, weight: u32) -> bool {
         let Draft { entry, destination, value, freshness, record } = draft;
         // Dropped before the value is cloned, so that a large one exists only twice.
         drop(record);
         let cached = CachedValue { value: value.cloned(), freshness };
-        self.engine.l1.keep_loaded(entry.key(), &destination.snapshot, cached)
+        self.engine.l1.keep_loaded(entry.key(), &destination.snapshot, (cached, weight))
     }
 
     fn note_discarded(&self, key: &str) {

@@ -22,7 +22,7 @@ use crate::cache::store::backlog::Pending;
 use crate::cache::store::markers::generation;
 use crate::parts::backend::{Address, Backend, EntryWrite, Replaces};
 use crate::parts::message::Subject;
-use crate::{Error, ErrorKind, Expiry, Outcome, Result};
+use crate::{Error, ErrorKind, Outcome, Result};
 
 /// While other writes keep coming first, a caller tries as long as it would wait, within these.
 const FEWEST_ATTEMPTS: usize = 8;
@@ -129,7 +129,11 @@ impl<V: Value> Engine<V> {
             Err(error) => return Err(error),
         };
         let cached = record.as_ref().map_or(Ok(None), |record| self.decode(record))?;
-        let presence = if cached.is_some() { Presence::Present } else { otherwise };
+        // A value that could not be stored may be in some process's memory, as if it were evicted.
+        let is_latest =
+            |it: &Freshness| it.details().unstored_load.is_none() || it.is_fresh(self.now());
+        let is_present = cached.as_ref().is_some_and(|cached| is_latest(&cached.freshness));
+        let presence = if is_present { Presence::Present } else { otherwise };
         // A caller whose value has been replaced already must not get it from memory again.
         self.l1.keep_read(key, &snapshot, cached.clone());
         Ok((cached, Basis { snapshot, replaces: stored.replaces, record, presence }))
@@ -172,7 +176,7 @@ impl<V: Value> Engine<V> {
         let (target, action) = write.subject();
         self.l1.catch_up();
         let is_made = match write {
-            Write::Set(_, new) => self.l1.keep_loaded(key, seen, new.for_memory().0),
+            Write::Set(_, new) => self.l1.keep_loaded(key, seen, new.for_memory()),
             _ => self.l1.invalidate_if_unchanged(key, seen, action),
         };
         if is_made {
@@ -204,10 +208,9 @@ impl<V: Value> Engine<V> {
         };
         let now = self.now();
         record.freshness.expire(now);
-        let kept_until = record.freshness.kept_until;
-        let record =
-            (now < kept_until).then(|| (record.encode(key), Expiry::between(now, kept_until)));
-        self.l2.rewrite(&EntryWrite { key, record }, &basis.replaces)
+        let is_kept = now < record.freshness.kept_until;
+        let write = if is_kept { record.write(key, now) } else { EntryWrite::new(key, None) };
+        self.l2.rewrite(&write, &basis.replaces)
     }
 
     /// Says whether `old` has escaped every `clear` and tag removal, which leave its record alone.

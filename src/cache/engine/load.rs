@@ -3,7 +3,8 @@
 //! 1. Read memory and the store. Keys that have a value are answered.
 //! 2. Claim the other keys: their permits in this process, then their leases in the store.
 //! 3. If another caller has either, wait for it, and go back to step 1. A waiter never takes a
-//!    loader's result directly, because a write may have outdated it.
+//!    loader's result directly, because a write may have outdated it. If that result could not be
+//!    stored, the waiters all load, since taking turns would be slower than having no cache.
 //! 4. Read again, since the last holder may have just finished, and note where the markers stand.
 //! 5. Hand the caller a [`Load`], which owns the claim, and let it fetch the values.
 //! 6. Store the values, unless a write came first. After a failure, look for a fallback instead.
@@ -11,21 +12,25 @@
 //! On a server, step 1 claims a single key as it finds it absent, and so does the work of steps 2 and 4.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::claim::Claim;
 use super::commit::{Commit, Destination};
 use super::read::{Groundwork, ReadResult, ReadScope};
-use super::{Engine, Value};
+use super::{Blocking, Engine, Value};
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
+use crate::cache::memory::in_flight::KeyWatch;
 use crate::cache::memory::reentry::InsideLoader;
-use crate::cache::model::freshness::Freshness;
+use crate::cache::model::entry::CachedValue;
 use crate::cache::model::record::check_tags;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::MarkerSnapshot;
 use crate::parts::backend::{Backend, IfHeld};
 use crate::{Answer, Entry, Error, ErrorKind, LoadError, OnWaitTimeout, Options, Result};
+
+/// How often a waiter looks at the progress of a load that shows any.
+const PROGRESS_POLL: Duration = Duration::from_millis(50);
 
 /// One for each key of a request. `None` where a batch's loader found nothing.
 pub(crate) type Answers<V> = Vec<Option<Answer<V>>>;
@@ -41,6 +46,8 @@ pub(crate) struct Request<'a, V> {
     missing: Vec<usize>,
     has_counted_misses: bool,
     arrived: Instant,
+    is_usable: &'a dyn Fn(&V) -> bool,
+    has_advanced: Option<&'a dyn Fn() -> bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +90,8 @@ impl<'a, V: Value> Request<'a, V> {
             missing,
             has_counted_misses: false,
             arrived: Instant::now(),
+            is_usable: &|_| true,
+            has_advanced: None,
         }
     }
 
@@ -91,35 +100,64 @@ impl<'a, V: Value> Request<'a, V> {
         Self { has_counted_misses: true, ..self }
     }
 
+    /// Takes a value that is not usable for an expired one. Other callers may still be given it.
+    pub(crate) fn accepting(self, is_usable: &'a dyn Fn(&V) -> bool) -> Self {
+        Self { is_usable, ..self }
+    }
+
+    /// Starts the wait again whenever the other's load has advanced since this was last asked.
+    pub(crate) fn waiting_while(self, has_advanced: &'a dyn Fn() -> bool) -> Self {
+        Self { has_advanced: Some(has_advanced), ..self }
+    }
+
     /// Steps 1 to 4.
     pub(crate) fn start(mut self) -> Result<Start<V>> {
-        let deadline = Deadline::after(self.options.patience());
-        let mut has_waited = false;
+        let mut deadline = Deadline::after(self.options.patience());
+        // The unstored loads that had ended before the wait, once there has been one.
+        let mut earlier: Option<Vec<u64>> = None;
         // Kept until the next read, which learns through it when the awaited load began.
-        let mut _awaited = None;
+        let mut awaited: Option<KeyWatch> = None;
         loop {
             let (reads, Groundwork { markers, attempt }) = self.read(ReadScope::EntriesAndClaim)?;
             self.count_misses();
             if let Some(Ok(claim)) = attempt {
                 return Ok(self.hand_over(claim, None, reads, markers));
             }
+            let unstored: Vec<_> = reads.iter().filter_map(ReadResult::unstored_load).collect();
             drop(reads);
             let Some(&first) = self.missing.first() else {
                 return Ok(Start::Answered(self.answers));
             };
-            match attempt.unwrap_or_else(|| self.engine.claim(&self.missing_keys())) {
+            let rival = match attempt.unwrap_or_else(|| self.engine.claim(&self.missing_keys())) {
                 Ok(claim) => return self.begin_load(claim),
-                Err(other) if deadline.has_passed() => {
-                    drop(other);
-                    return self.stop_waiting();
-                }
-                Err(other) => {
-                    if !std::mem::replace(&mut has_waited, true) {
-                        self.engine.observer().note(EventKind::Wait, self.keys[first]);
-                    }
-                    _awaited = self.engine.wait_for(other, deadline);
-                }
+                Err(rival) => rival,
+            };
+            if earlier.as_ref().is_some_and(|it| unstored.iter().any(|load| !it.contains(load)))
+                || awaited.as_ref().is_some_and(KeyWatch::has_seen_unstored_load)
+            {
+                drop(rival);
+                return self.load_alongside();
             }
+            if self.has_advanced.is_some_and(|has_advanced| has_advanced()) {
+                deadline = Deadline::after(self.options.patience());
+            }
+            if deadline.has_passed() {
+                drop(rival);
+                return self.stop_waiting();
+            }
+            if earlier.replace(unstored).is_none() {
+                self.engine.observer().note(EventKind::Wait, self.keys[first]);
+            }
+            let poll = self.has_advanced.map_or(deadline, |_| Deadline::after(PROGRESS_POLL));
+            awaited = self.engine.wait_for(rival, deadline.min(poll));
+        }
+    }
+
+    /// `None` only if it may not block, and another caller is loading.
+    pub(crate) fn start_as(self, blocking: Blocking) -> Result<Option<Start<V>>> {
+        match blocking {
+            Blocking::Allowed => self.start().map(Some),
+            Blocking::Never => self.try_start(),
         }
     }
 
@@ -143,14 +181,14 @@ impl<'a, V: Value> Request<'a, V> {
     /// Step 1. Answers the keys that need no load, and returns what is known of the others.
     fn read(&mut self, scope: ReadScope) -> Result<(Vec<ReadResult<V>>, Groundwork)> {
         let (engine, before) = (self.engine, self.engine.now());
-        let enough = |freshness: &Freshness| self.next_step(freshness, before) != NextStep::Load;
+        let enough = |cached: &CachedValue<V>| self.next_step(cached, before) != NextStep::Load;
         let (reads, groundwork) =
             engine.read(&self.missing_keys(), self.options.fingerprint, enough, scope);
         let now = engine.now();
         let mut unanswered = Vec::new();
         for (place, mut read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
             read.accept_load_since(self.arrived);
-            let found = read.cached.as_ref().map(|cached| self.next_step(&cached.freshness, now));
+            let found = read.cached.as_ref().map(|cached| self.next_step(cached, now));
             match found.unwrap_or(NextStep::Load) {
                 NextStep::Answer if self.purpose == Purpose::Refresh => {}
                 NextStep::Answer => {
@@ -172,12 +210,15 @@ impl<'a, V: Value> Request<'a, V> {
         Ok((unanswered, groundwork))
     }
 
-    fn next_step(&self, freshness: &Freshness, now: Timestamp) -> NextStep {
+    fn next_step(&self, cached: &CachedValue<V>, now: Timestamp) -> NextStep {
+        let CachedValue { value, freshness } = cached;
         let is_paused = now < freshness.paused_until() && freshness.is_fallback(self.options, now);
         let has_just_failed = now < freshness.details().failed_until;
         if self.purpose == Purpose::Refresh && freshness.is_refresh_due(now) {
             NextStep::Load
-        } else if freshness.is_fresh(now) || is_paused {
+        } else if (freshness.is_fresh(now) || is_paused)
+            && value.as_ref().is_none_or(self.is_usable)
+        {
             NextStep::Answer
         } else if has_just_failed && self.options.failure_window().is_some() {
             NextStep::Fail
@@ -191,8 +232,7 @@ impl<'a, V: Value> Request<'a, V> {
         let (engine, keys) = (self.engine, self.missing_keys());
         engine.observer().note(EventKind::WaitTimeout, keys[0]);
         if self.options.on_wait_timeout.unwrap_or_default() == OnWaitTimeout::Load {
-            let leases = engine.observer().tolerate(engine.l2.claim(&keys, IfHeld::Share));
-            return self.begin_load(Claim { leases, permits: Vec::new() });
+            return self.load_alongside();
         }
         let fallbacks =
             engine.fallbacks(&keys, &vec![self.options; keys.len()]).ok_or_else(|| {
@@ -205,6 +245,13 @@ impl<'a, V: Value> Request<'a, V> {
             self.answers[*place] = Some(fallback);
         }
         Ok(Start::Answered(self.answers))
+    }
+
+    /// Loads on the rival's leases, so that the first result is stored.
+    fn load_alongside(self) -> Result<Start<V>> {
+        let leases = self.engine.l2.claim(&self.missing_keys(), IfHeld::Share);
+        let leases = self.engine.observer().tolerate(leases);
+        self.begin_load(Claim { leases, permits: Vec::new() })
     }
 
     /// Step 4.
@@ -291,7 +338,7 @@ impl<V: Value> Start<V> {
             Self::Answered(answers) => return Ok(answers),
             Self::MustLoad(load) => load,
         };
-        let inside = InsideLoader::begin(load.commit.engine.identity, &keys_of(&load.entries));
+        let inside = load.enter();
         let loaded = loader(&mut load.entries);
         drop(inside);
         match loaded {
@@ -321,6 +368,11 @@ pub(crate) struct Load<V> {
 }
 
 impl<V: Value> Load<V> {
+    /// Notes that this thread is running the loader, until the result is dropped.
+    pub(crate) fn enter(&self) -> InsideLoader {
+        InsideLoader::begin(self.commit.engine.identity, &keys_of(&self.entries))
+    }
+
     /// Step 6, with a value or `None` for each entry.
     pub(crate) fn succeed(mut self, values: Vec<Option<V>>) -> Result<Answers<V>> {
         self.commit.store_values(&mut self.entries, &values)?;
@@ -328,6 +380,12 @@ impl<V: Value> Load<V> {
             self.answers[place] = value.map(Answer::Fresh);
         }
         Ok(self.answers)
+    }
+
+    /// Step 6 for values that the caller knows to be too large.
+    #[cfg(feature = "cli")]
+    pub(crate) fn give_up(self) {
+        self.commit.store_nothing(&self.entries);
     }
 
     /// Step 6 after a failure. There are answers only if every entry has a fallback.

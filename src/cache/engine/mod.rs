@@ -27,9 +27,10 @@ use crate::cache::stats::{EventKind, Observer};
 use crate::cache::store::l2::L2;
 use crate::cache::store::markers::Markers;
 
-/// Whether a call may block while memory is brought up to date.
-#[derive(Clone, Copy)]
-pub(crate) enum Blocking {
+/// Whether a call may wait, for memory to be brought up to date or for another's load.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "only the command line sees it")]
+pub enum Blocking {
     Allowed,
     Never,
 }

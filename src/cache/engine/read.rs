@@ -14,8 +14,8 @@ use crate::cache::model::freshness::Freshness;
 use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::{MarkerSnapshot, generation};
-use crate::parts::backend::{Address, Backend, Found, Put, Replaces};
-use crate::{Answer, Error, ErrorKind, Expiry, Options, Result};
+use crate::parts::backend::{Address, Backend, Found, Replaces};
+use crate::{Answer, Error, ErrorKind, Options, Result};
 
 /// Where a value was found.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,6 +62,10 @@ impl<V> ReadResult<V> {
         {
             cached.freshness.fresh_until = fresh_until;
         }
+    }
+
+    pub(crate) fn unstored_load(&self) -> Option<u64> {
+        self.cached.as_ref()?.freshness.details().unstored_load
     }
 
     /// The freshness of the value, if there is one.
@@ -114,7 +118,7 @@ impl<V: Value> Engine<V> {
         &self,
         keys: &[&str],
         wanted: Option<Fingerprint>,
-        enough: impl Fn(&Freshness) -> bool,
+        enough: impl Fn(&CachedValue<V>) -> bool,
         scope: ReadScope,
     ) -> (Vec<ReadResult<V>>, Groundwork) {
         self.coherence.before_read();
@@ -122,7 +126,7 @@ impl<V: Value> Engine<V> {
         let mut reads: Vec<_> = keys.iter().map(|key| self.read_memory(key, wanted, now)).collect();
         let is_settled = |read: &ReadResult<V>| {
             read.source == Source::Memory(Validity::Current)
-                && read.cached.as_ref().is_some_and(|cached| enough(&cached.freshness))
+                && read.cached.as_ref().is_some_and(&enough)
         };
         let is_batch = keys.len() > 1;
         let (keys, mut in_doubt): (Vec<&str>, Vec<_>) =
@@ -280,10 +284,9 @@ impl<V: Value> Engine<V> {
         let now = self.now();
         let Some(freshness) = record.freshness.renewed(now) else { return Ok(false) };
         self.markers().prolong(&freshness, now)?;
-        let (expiry, replaces) =
-            (Expiry::between(now, freshness.kept_until), Replaces::record(record.bytes()));
+        let replaces = Replaces::record(record.bytes());
         record.freshness = freshness;
-        self.l2.swap(Address::Entry(key), &Put { value: record.encode(key), expiry, replaces })
+        self.l2.swap(Address::Entry(key), &record.put(key, now, replaces))
     }
 
     /// With no store, only a sliding value has anything to gain from a second look.

@@ -29,7 +29,7 @@ use crate::parts::backend::{
 };
 use crate::parts::history::Servers;
 use crate::parts::message::Subject;
-use crate::{Action, Error, ErrorKind, Expiry, Options, Result, Target};
+use crate::{Action, Error, ErrorKind, Options, Result, Target};
 
 /// A larger batch is made in parts, so that each takes far less than a server's time-out.
 const KEYS_PER_PART: usize = 128;
@@ -328,9 +328,7 @@ impl<V: Value> Engine<V> {
                 break;
             };
             record.freshness.expire(now);
-            let expiry = Expiry::between(now, record.freshness.kept_until);
-            let write = EntryWrite { key, record: Some((record.encode(key), expiry)) };
-            match self.l2.rewrite(&write, &replaces) {
+            match self.l2.rewrite(&record.write(key, now), &replaces) {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
                 // A full disk or server may still take a removal.
@@ -404,14 +402,13 @@ fn made_good<'a>(subjects: &[Subject<'a>]) -> impl Iterator<Item = Target<'a>> {
 pub(super) fn entry_write<'w, V>(write: &'w mut Write<'_, V>) -> EntryWrite<'w> {
     let key = write.subject().0.name().unwrap_or_default();
     let Write::Set(_, NewValue { record: Some(record), .. }) = write else {
-        return EntryWrite { key, record: None };
+        return EntryWrite::new(key, None);
     };
-    let expiry = Expiry::between(record.written_at, record.freshness.kept_until);
-    EntryWrite { key, record: Some((record.encode(key), expiry)) }
+    record.write(key, record.written_at)
 }
 
 /// Runs `work`. If it panics, runs `clean_up` before the panic goes on.
-pub(super) fn on_panic<T>(work: impl FnOnce() -> T, clean_up: impl FnOnce()) -> T {
+pub(crate) fn on_panic<T>(work: impl FnOnce() -> T, clean_up: impl FnOnce()) -> T {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         clean_up();
         resume_unwind(panic)

@@ -37,6 +37,8 @@ struct KeyState {
     /// If the last change was a load, when that began.
     loaded_from: Option<Instant>,
     load_ended: Option<Arc<Condvar>>,
+    /// How many loads have ended with a value that no level could keep.
+    unstored_loads: u64,
 }
 
 /// The load that has a key's permit.
@@ -83,6 +85,7 @@ impl InFlight {
             key,
             changes: state.changes,
             loaded_from: state.loaded_from,
+            unstored_loads: state.unstored_loads,
         }
     }
 
@@ -130,6 +133,7 @@ pub(crate) struct KeyWatch {
     changes: u64,
     /// When the load began that made the present copy. It is known only while the key is watched.
     pub(crate) loaded_from: Option<Instant>,
+    unstored_loads: u64,
 }
 
 impl KeyWatch {
@@ -156,6 +160,16 @@ impl KeyWatch {
             keys.states.get_mut(&self.key).into_iter().for_each(|state| state.change(loaded_from));
         }
         is_applied
+    }
+
+    /// Call this before the load ends, which wakes its waiters.
+    pub(crate) fn note_unstored_load(&self) {
+        lock(&self.shard).states.entry(self.key).and_modify(|state| state.unstored_loads += 1);
+    }
+
+    pub(crate) fn has_seen_unstored_load(&self) -> bool {
+        let keys = lock(&self.shard);
+        keys.states.get(&self.key).is_some_and(|it| it.unstored_loads != self.unstored_loads)
     }
 
     pub(crate) fn present_load(&self) -> Option<LoadStart> {

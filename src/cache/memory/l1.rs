@@ -59,7 +59,7 @@ impl<V> MemoryEntry<V> {
 
 /// What was known of a key before the store or a loader was asked. Take it first.
 pub(crate) struct KeySnapshot {
-    watch: KeyWatch,
+    pub(crate) watch: KeyWatch,
     generation: Generation,
     tags_position: TagsPosition,
     under_way: WritesUnderWay,
@@ -228,9 +228,9 @@ impl<V: Value> L1<V> {
         &self,
         key: &str,
         snapshot: &KeySnapshot,
-        loaded: CachedValue<V>,
+        (loaded, weight): (CachedValue<V>, u32),
     ) -> bool {
-        let mut copy = self.weigh_and_prepare(key, snapshot, loaded);
+        let mut copy = self.prepare(snapshot, loaded).map(|copy| (copy, weight));
         let keep = |since| {
             // An outdated load must not count as a change, or it would discard its successor.
             let is_kept =
@@ -362,6 +362,10 @@ impl<V: Value> L1<V> {
         self.weigher.as_ref().map_or(1, |weigh| weigh(key, value).clamp(1, u32::MAX.into()) as u32)
     }
 
+    pub(crate) fn can_hold(&self, weight: u32) -> bool {
+        self.map.can_hold(weight)
+    }
+
     fn weigh_and_prepare(
         &self,
         key: &str,
@@ -400,7 +404,10 @@ impl<V: Value> L1<V> {
     /// Takes `copy` only if it is kept, so that the caller drops a refused one under no lock.
     fn place(&self, key: &str, copy: &mut Option<(MemoryEntry<V>, u32)>) {
         let Some((copy, weight)) = copy.take_if(|(_, weight)| self.map.can_hold(*weight)) else {
-            copy.iter().for_each(|_| self.observer.note(EventKind::Eviction, key));
+            // A cache of blobs has no room at all, and so evicts nothing.
+            if copy.is_some() && self.can_hold(1) {
+                self.observer.note(EventKind::Eviction, key);
+            }
             return self.map.remove(key);
         };
         let now = self.clock.now();

@@ -81,31 +81,37 @@ pub(crate) struct ValueCodec<V> {
 }
 
 impl<V: 'static> ValueCodec<V> {
+    pub(crate) fn new(
+        encode: impl Fn(&V) -> Result<(Vec<u8>, Form)> + Send + Sync + 'static,
+        decode: impl Fn(&[u8], &Form) -> Result<Option<V>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { encode: Box::new(encode), decode: Box::new(decode), has_checked: false.into() }
+    }
+
     pub(crate) fn message_pack() -> Self
     where
         V: Serialize + DeserializeOwned,
     {
         let encoder = Arc::new(MessagePack::new(BuildId::current()));
         let decoder = encoder.clone();
-        Self {
-            encode: Box::new(move |value| encoder.encode(value)),
-            decode: Box::new(move |bytes, form| decoder.decode(bytes, form)),
-            has_checked: false.into(),
-        }
+        Self::new(
+            move |value| encoder.encode(value),
+            move |bytes, form| decoder.decode(bytes, form),
+        )
     }
 
     pub(crate) fn custom(codec: impl Codec<V> + 'static) -> Self {
         let encoder = Arc::new(codec);
         let decoder = encoder.clone();
-        Self {
-            encode: Box::new(move |value| {
-                let bytes = encoder.encode(value).map_err(failed::<V>("encode"))?;
-                check_size("encoded value", bytes.len(), MAX_ENCODED_BYTES)?;
-                Ok((bytes, Form::Compact))
-            }),
-            decode: Box::new(move |bytes, _| decoder.decode(bytes).map(Some)),
-            has_checked: false.into(),
-        }
+        let encode = move |value: &V| {
+            let bytes = encoder.encode(value).map_err(failed::<V>("encode"))?;
+            check_size("encoded value", bytes.len(), MAX_ENCODED_BYTES)?;
+            Ok((bytes, Form::Compact))
+        };
+        Self::new(encode, move |bytes, form| match form {
+            Form::Blob(_) => Ok(None),
+            _ => decoder.decode(bytes).map(Some),
+        })
     }
 
     pub(crate) fn encode(&self, value: &V) -> Result<(Vec<u8>, Form)> {

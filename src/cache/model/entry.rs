@@ -18,7 +18,7 @@ impl<V: Clone + Send + Sync + 'static> Value for V {}
 #[derive(Clone)]
 #[repr(C)]
 pub(crate) struct CachedValue<V> {
-    /// `None` if it only says that a load failed.
+    /// `None` if it only says that a load failed, or could not be stored.
     pub(crate) value: Option<V>,
     pub(crate) freshness: Freshness,
 }
@@ -50,6 +50,7 @@ pub struct Entry<V> {
     deadline: Option<Timestamp>,
     validator: Option<String>,
     storing: Storing,
+    pub(crate) source: Source,
     /// If this is given, the value is shared only if it equals what its encoding gives back.
     pub(crate) equality: Option<Equality<V>>,
 }
@@ -66,6 +67,7 @@ impl<V> Entry<V> {
             deadline: None,
             validator: None,
             storing: Storing::Store,
+            source: Source::MayHaveChanged,
             equality: None,
         }
     }
@@ -141,6 +143,7 @@ impl<V> Entry<V> {
     where
         V: Clone,
     {
+        self.source = Source::Unmodified;
         let previous = self.previous.as_ref()?;
         let details = previous.freshness.details();
         self.validator = self.validator.take().or_else(|| details.validator.clone());
@@ -170,6 +173,13 @@ impl<V> Entry<V> {
         Ok((self.storing == Storing::Store && (freshness.is_fresh(now) || is_wanted_later))
             .then_some(freshness))
     }
+}
+
+/// What the loader has said of its source.
+#[derive(PartialEq)]
+pub(crate) enum Source {
+    MayHaveChanged,
+    Unmodified,
 }
 
 #[derive(PartialEq)]

@@ -30,6 +30,9 @@ pub(crate) struct Details {
     pub(crate) retry_at: Timestamp,
     /// Until then, whoever shares failures runs no loader.
     pub(crate) failed_until: Timestamp,
+    /// A random number for the latest load whose value the store could not take. Whoever was
+    /// waiting for that load waits for no other.
+    pub(crate) unstored_load: Option<u64>,
     pub(crate) validator: Option<String>,
     pub(crate) tags: Vec<Tag>,
     pub(crate) fingerprint: Fingerprint,
@@ -56,6 +59,7 @@ static NO_DETAILS: Details = Details {
     refresh_at: None,
     retry_at: Timestamp::ZERO,
     failed_until: Timestamp::ZERO,
+    unstored_load: None,
     validator: None,
     tags: Vec::new(),
     fingerprint: Fingerprint::NONE,
@@ -94,6 +98,17 @@ impl Freshness {
             stale_until,
             kept_until,
             Details { sliding, refresh_at, tags, fingerprint, ..Details::default() },
+        )
+    }
+
+    /// For a record that only tells of a load.
+    pub(crate) fn without_value(options: &Options, kept_until: Timestamp) -> Self {
+        let fingerprint = options.fingerprint.unwrap_or_default();
+        Self::new(
+            Timestamp::ZERO,
+            Timestamp::ZERO,
+            kept_until,
+            Details { fingerprint, ..Details::default() },
         )
     }
 

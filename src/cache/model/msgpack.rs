@@ -64,6 +64,7 @@ impl<V: Serialize + DeserializeOwned + 'static> MessagePack<V> {
             Form::Typed { type_id, notes } => (*type_id == self.type_id, notes),
             Form::Compact => return read_compact(bytes).map(Some),
             Form::Readable => return read_readable(bytes).map(Some),
+            Form::Blob(_) => return Ok(None),
         };
         if let Some(value) = read_byte_vector(bytes) {
             return Ok(Some(value));

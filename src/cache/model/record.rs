@@ -9,7 +9,9 @@ use crate::base::bytes::{Reader, put_counted};
 use crate::base::clock::{Timestamp, millis};
 use crate::base::limits::{MAX_VALUE_BYTES, check_size};
 use crate::base::process::random;
-use crate::{Error, ErrorKind, Result};
+use crate::parts::backend::{EntryWrite, Put, Replaces};
+use crate::parts::blob::BlobFile;
+use crate::{Error, ErrorKind, Expiry, Result};
 
 const MAGIC: [u8; 3] = *b"HCR";
 const VERSION: u8 = 3;
@@ -29,6 +31,8 @@ const HAS_VALIDATOR: u8 = 16;
 const HAS_FINGERPRINT: u8 = 32;
 const HAS_VALUE_VERSION: u8 = 64;
 const HAS_NOTES: u8 = 128;
+/// This one is in the byte that counts the tags.
+const HAS_UNSTORED_LOAD: u8 = 128;
 
 /// A record from further in the future than this was written before the clock was set back.
 const CLOCK_SKEW: Duration = Duration::from_secs(5);
@@ -67,6 +71,8 @@ pub(crate) enum Form {
     Readable,
     /// By the default codec, from the type and build that `type_id` stands for.
     Typed { type_id: u64, notes: Vec<u8> },
+    /// It is this file, and the record's value is only the file's checksums.
+    Blob(BlobFile),
 }
 
 impl Form {
@@ -78,6 +84,9 @@ impl Form {
         match self {
             Self::Compact => out.push(1),
             Self::Readable => out.push(2),
+            Self::Blob(blob) => out.extend(
+                [4].into_iter().chain(blob.to_words().into_iter().flat_map(u64::to_le_bytes)),
+            ),
             Self::Typed { type_id, notes } => {
                 out.push(3);
                 out.extend(type_id.to_le_bytes());
@@ -96,6 +105,11 @@ impl Form {
                 type_id: reader.u64()?,
                 notes: if flags & HAS_NOTES == 0 { Vec::new() } else { reader.counted()?.to_vec() },
             }),
+            4 => Some(Self::Blob(BlobFile::from_words([
+                reader.u64()?,
+                reader.u64()?,
+                reader.u64()?,
+            ]))),
             _ => None,
         }
     }
@@ -114,7 +128,7 @@ pub(crate) struct Record {
     pub(crate) freshness: Freshness,
     /// What the writer gave as the cache's `value_version`.
     pub(crate) value_version: u32,
-    /// `None` in a record that only says that a load failed.
+    /// `None` in a record that only says that a load failed, or could not be stored.
     form: Option<Form>,
     /// The value ends this. What comes before it is replaced whenever the record is encoded, so
     /// that a large value is never copied.
@@ -142,6 +156,27 @@ impl Record {
 
     pub(crate) fn value(&self) -> Option<(&[u8], &Form)> {
         Some((&self.bytes[self.value_start..], self.form.as_ref()?))
+    }
+
+    pub(crate) fn blob(&self) -> Option<BlobFile> {
+        if let Some(Form::Blob(blob)) = self.form { Some(blob) } else { None }
+    }
+
+    /// The length of the value, or of the blob.
+    pub(crate) fn size(&self) -> Option<u64> {
+        self.blob().map(|blob| blob.len).or(self.value().map(|(value, _)| value.len() as u64))
+    }
+
+    /// Encodes it for a conditional write at `now`.
+    pub(crate) fn put(&mut self, key: &str, now: Timestamp, replaces: Replaces) -> Put<'_> {
+        let (expiry, blob) = (Expiry::between(now, self.freshness.kept_until), self.blob());
+        Put { value: self.encode(key), expiry, replaces, blob }
+    }
+
+    /// Encodes it for a caller's write at `now`.
+    pub(crate) fn write<'a>(&'a mut self, key: &'a str, now: Timestamp) -> EntryWrite<'a> {
+        let Put { value, expiry, blob, .. } = self.put(key, now, Replaces::Anything);
+        EntryWrite { key, record: Some((value, expiry)), blob }
     }
 
     /// The bytes that it was last decoded from, or encoded to.
@@ -174,6 +209,9 @@ impl Record {
             flags |= HAS_FAILURE;
             numbers.extend([details.retry_at.0, details.failed_until.0]);
         }
+        numbers.extend(details.unstored_load);
+        let tag_count =
+            details.tags.len() as u8 | details.unstored_load.map_or(0, |_| HAS_UNSTORED_LOAD);
         if details.validator.is_some() {
             flags |= HAS_VALIDATOR;
         }
@@ -188,7 +226,7 @@ impl Record {
         }
         let mut out = Vec::with_capacity(128);
         out.extend(MAGIC.into_iter().chain([VERSION]).chain([0; 8]));
-        out.extend([flags, details.tags.len() as u8]);
+        out.extend([flags, tag_count]);
         out.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
         if let Some(validator) = &details.validator {
             put_counted(&mut out, validator.as_bytes());
@@ -251,12 +289,15 @@ impl Record {
         if has(HAS_FAILURE) {
             (details.retry_at, details.failed_until) = (time()?, time()?);
         }
+        if tag_count & HAS_UNSTORED_LOAD != 0 {
+            details.unstored_load = Some(reader.u64()?);
+        }
         let text =
             |reader: &mut Reader<'_>| Some(str::from_utf8(reader.counted()?).ok()?.to_owned());
         if has(HAS_VALIDATOR) {
             details.validator = Some(text(&mut reader)?);
         }
-        for _ in 0..tag_count {
+        for _ in 0..tag_count & !HAS_UNSTORED_LOAD {
             details.tags.push(Tag { name: text(&mut reader)?, generation: reader.u64()? });
         }
         if has(HAS_FINGERPRINT) {

@@ -106,7 +106,10 @@ impl CustomStore {
                 }
                 self.store.set(name, put.value, put.expiry).map(|()| true)
             });
-            self.store.remove(&self.lease(key))?;
+            // The holder may still store something smaller.
+            if !stored.as_ref().is_err_and(Error::is_about_one_record) {
+                self.store.remove(&self.lease(key))?;
+            }
             stored
         })
     }
@@ -189,6 +192,7 @@ impl Backend for CustomStore {
 
 struct CustomLeases {
     custom: CustomStore,
+    /// Each key and its token, which is emptied when the lease ends.
     tokens: Vec<(String, Vec<u8>)>,
     taken: Taken,
 }
@@ -208,15 +212,18 @@ impl Leases for CustomLeases {
         Ok(())
     }
 
-    fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
-        let commit = |((key, token), put): ((String, Vec<u8>), &Option<Put<'_>>)| match put {
-            None if self.is_contended() => Ok(false),
-            put => self.custom.end_lease(&key, &token, put.as_ref()),
+    fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
+        let commit = |((key, token), put): (&mut (String, Vec<u8>), &Option<Put<'_>>)| {
+            if put.is_none() || token.is_empty() {
+                return Ok(false);
+            }
+            let stored = self.custom.end_lease(key, token, put.as_ref());
+            if !stored.as_ref().is_err_and(Error::is_about_one_record) {
+                token.clear();
+            }
+            stored
         };
-        let tokens = self.tokens.clone();
-        let stored = tokens.into_iter().zip(puts).map(commit).collect();
-        self.tokens.clear();
-        stored
+        self.tokens.iter_mut().zip(puts).map(commit).collect()
     }
 }
 
@@ -225,7 +232,7 @@ impl Drop for CustomLeases {
         // Another caller's load depends on a token that we only share.
         if !self.is_contended() {
             // A token that stays behind expires, or is used by the next loader.
-            let mut tokens = self.tokens.iter();
+            let mut tokens = self.tokens.iter().filter(|(_, token)| !token.is_empty());
             tokens
                 .try_for_each(|(key, token)| self.custom.end_lease(key, token, None).map(drop))
                 .ok();

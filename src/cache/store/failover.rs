@@ -158,8 +158,7 @@ impl Failover {
             let all = self.sightings(Servers::All);
             let Some(next) = self.successor(&stored, &all) else { continue };
             let (bytes, is_cleared) = (next.encode(), next.generation != stored.generation);
-            let put =
-                Put { value: &bytes, expiry: Expiry::never(), replaces: Replaces::found(&found) };
+            let put = Put::new(&bytes, Expiry::never(), Replaces::found(&found));
             match self.backend.swap(Address::Epoch, &put) {
                 Ok(true) => {
                     if is_cleared {

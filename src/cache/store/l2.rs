@@ -177,8 +177,8 @@ impl Leases for L2Leases {
         waited.inspect_err(|error| self.breaker.note(|| vec![self.node], Some(error)))
     }
 
-    fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
-        let stored = self.leases.take().map(|leases| leases.commit(puts)).unwrap_or_default();
+    fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
+        let stored = self.leases.as_mut().map(|leases| leases.commit(puts)).unwrap_or_default();
         let error = stored.iter().find_map(|stored| stored.as_ref().err());
         let epoch_node = error.map(|_| self.backend.node_of(Address::Epoch));
         self.breaker.note(|| [self.node].into_iter().chain(epoch_node).collect(), error);

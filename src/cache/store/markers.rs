@@ -214,6 +214,7 @@ impl Markers<'_> {
             log.hashes.truncate(LOGGED_REMOVALS - 1);
             log.hashes.insert(0, tag_hash(tag));
             let put = Put {
+                blob: None,
                 value: &log.encode(),
                 expiry: Expiry::never(),
                 replaces: Replaces::found(&found),
@@ -256,10 +257,7 @@ impl Markers<'_> {
                 (end.0, Expiry::between(now, end))
             });
             let marker = Marker { generation, number, hashes: Vec::new() };
-            if self.0.swap(
-                address,
-                &Put { value: &marker.encode(), expiry, replaces: Replaces::found(&found) },
-            )? {
+            if self.0.swap(address, &Put::new(&marker.encode(), expiry, Replaces::found(&found)))? {
                 return Ok(marker);
             }
             found = self.0.read_one(address);

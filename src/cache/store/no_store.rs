@@ -153,7 +153,7 @@ impl Leases for Locks {
         Ok(())
     }
 
-    fn commit(self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
+    fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
         puts.iter().map(|put| Ok(put.is_some())).collect()
     }
 }

@@ -33,6 +33,13 @@ pub(in crate::host) fn stored_limit(folder: Folder) -> Result<u64> {
     Ok(migrate::open(folder)?.limit())
 }
 
+/// How many blobs are being loaded, or are held although their records are gone.
+#[cfg(feature = "cli")]
+pub(in crate::host) fn blobs_in_use(folder: Folder) -> Result<usize> {
+    let in_use = migrate::open(folder)?.sweep_blobs();
+    Ok(in_use.loads.len() + in_use.held)
+}
+
 impl Browse for Shards {
     fn peek(&self, address: Address<'_>) -> Found {
         let name = Name::of("", address);
@@ -105,6 +112,6 @@ impl Browse for Shards {
         holder::sweep(&self.folder);
         let compact = || self.purge(|_| false, Clock::System.now());
         // On a full disk, the first pass may make the room that the second needs.
-        compact().or_else(|_| compact())
+        compact().or_else(|_| compact()).and(self.discard_strays())
     }
 }

@@ -33,12 +33,15 @@ const TICK: Duration = Duration::from_secs(2);
 /// How often a new flag is made, while other processes keep deleting it before it is locked.
 const MAX_ATTEMPTS: usize = 8;
 
-/// What the names of this boot's flags start with. A process that cannot tell its boot has one of
-/// its own, which costs the entries only if it is killed.
-pub(super) static THIS_BOOT: LazyLock<String> = LazyLock::new(|| {
-    let boot = sys::boot_id().map_or_else(|_| random(), |id| xxhash_rust::xxh3::xxh3_64(&id));
-    format!("{FLAG_PREFIX}{boot:016x}.")
+/// A process that cannot tell its boot has one of its own, which costs the entries only if it is
+/// killed.
+pub(super) static BOOT: LazyLock<u64> = LazyLock::new(|| {
+    sys::boot_id().map_or_else(|_| random(), |id| xxhash_rust::xxh3::xxh3_64(&id))
 });
+
+/// What the names of this boot's flags start with.
+pub(super) static THIS_BOOT: LazyLock<String> =
+    LazyLock::new(|| format!("{FLAG_PREFIX}{:016x}.", *BOOT));
 
 #[derive(Debug)]
 pub(super) struct DirtyFlag {

@@ -88,6 +88,13 @@ impl Files {
         })
     }
 
+    pub(super) fn limit(&self, shards: &Shards) -> u64 {
+        if self.max_bytes.is_some() && shards.given_limit().is_none() {
+            shards.set_limit(self.max_bytes);
+        }
+        shards.limit()
+    }
+
     /// Gives `write` the locked shard and the record to put there, and then keeps to the limit.
     pub(super) fn put(
         &self,
@@ -98,24 +105,24 @@ impl Files {
     ) -> Result<bool> {
         let (value, now) = (put.value, self.clock.now());
         check_size("value", value.len(), MAX_VALUE_BYTES)?;
-        if self.max_bytes.is_some() && shards.given_limit().is_none() {
-            shards.set_limit(self.max_bytes);
-        }
-        let (limit, lifetime) = (shards.limit(), put.expiry.resolve(now)?);
+        let (limit, lifetime) = (self.limit(shards), put.expiry.resolve(now)?);
         let needed = (HEAD_BYTES + name.bytes.len() + value.len()).next_multiple_of(PAGE_BYTES);
-        if needed as u64 > limit {
-            let message = format!("the entry needs {needed} bytes; the whole store has {limit}");
+        let needed = put.blob.map_or(0, |blob| blob.len).max(needed as u64);
+        if needed > limit {
+            let message = format!("the entry needs {needed} bytes; the store's limit is {limit}");
             return Err(Error::invalid(message));
         }
         if shards.is_large(value.len()) {
             // Here, because no eviction would help.
-            shares::check_file_size(value.len())
+            shares::check_file_size(value.len() as u64)
                 .map_err(shards.folder.failed("write a value in", ""))?;
         }
-        let (record, index) =
-            (NewRecord { name, value, lifetime, expires_at: lifetime.end(now) }, shard_of(name));
+        let (record, index) = (
+            NewRecord { name, value, lifetime, expires_at: lifetime.end(now), blob: put.blob },
+            shard_of(name),
+        );
         let size_before = shards.size(index);
-        let is_written = shards.with_disk_space((name, value.len()), now, || {
+        let is_written = shards.with_disk_space((name, value.len() as u64), now, || {
             shards.edit(index, IfEmpty::Create, now, |writer| write(writer, &record))
         })?;
         shards.shrink(limit, shards.size(index).saturating_sub(size_before), name, now);

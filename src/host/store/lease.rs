@@ -80,7 +80,13 @@ impl FileLeases {
             };
             let (lease, lifetime) = (name.lease(), Lifetime::default());
             let value = &[&ours.0, Claimant::dated_text().as_bytes()].concat();
-            let record = NewRecord { name: &lease, value, lifetime, expires_at: Timestamp::NEVER };
+            let record = NewRecord {
+                name: &lease,
+                value,
+                lifetime,
+                expires_at: Timestamp::NEVER,
+                blob: None,
+            };
             let take = |writer: &Writer<'_>| match locked_token_of(writer, name) {
                 Some(other) if seen != Some(other) => Ok(Some(other)),
                 _ => writer.put(&record).map(|()| Some(ours)),
@@ -151,7 +157,7 @@ impl Leases for FileLeases {
         Ok(())
     }
 
-    fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
+    fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
         let commit = |(index, put): (usize, &Option<Put<'_>>)| {
             let (Some((name, token)), Some(put)) = (&self.leases[index], put) else {
                 return Ok(false);

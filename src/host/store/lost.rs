@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::layout::MAX_NAMES;
 use super::shard::Shard;
 use super::shards::{Shards, file_name};
 use crate::base::log;
@@ -25,11 +24,8 @@ impl Shards {
         let name = file_name(index, shard.id);
         log::warn!("dropping the entries of one shard: {}", self.lost(&name));
         self.folder.revoke_mappings(&name)?;
-        self.discard(index, (shard.id, None)).or_else(|error| {
-            if let Some(folder) = self.large_folder(index)? {
-                folder.names(MAX_NAMES)?.iter().try_for_each(|value| folder.remove(value))?;
-            }
-            Err(error)
+        self.discard(index, (shard.id, None)).inspect_err(|_| {
+            self.large_files(index).iter().for_each(|name| self.discard_file(index, name));
         })
     }
 }

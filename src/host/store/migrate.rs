@@ -106,8 +106,13 @@ fn import(shards: &Shards, folder: &Folder) -> Result<()> {
             Ok(Some(entry)) => {
                 let Some(address) = entry.address() else { continue };
                 let (name, lifetime) = (&Name::of(&entry.namespace, address), entry.lifetime);
-                let record =
-                    NewRecord { name, value: &entry.value, lifetime, expires_at: entry.expires_at };
+                let record = NewRecord {
+                    name,
+                    value: &entry.value,
+                    lifetime,
+                    expires_at: entry.expires_at,
+                    blob: None,
+                };
                 // Nothing counts as expired, since the store's users may have a clock of their own.
                 shards
                     .edit(shard_of(name), IfEmpty::Create, Timestamp::ZERO, |it| it.put(&record))?;

@@ -1,5 +1,6 @@
 //! The embedded store. Small values are packed into 64 mapped shards, and large ones get a file.
 
+pub(crate) mod blobs;
 mod bookmark;
 mod browse;
 mod dirty;
@@ -29,6 +30,7 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
+use blobs::BlobStore;
 use files::Files;
 use namespace::Namespace;
 use shard::PAGE_BYTES;
@@ -41,7 +43,7 @@ use crate::{Access, Directory, Error, Expiry, Result, Store, TestClock};
 
 pub(crate) use browse::browse;
 #[cfg(feature = "cli")]
-pub(super) use browse::stored_limit;
+pub(super) use browse::{blobs_in_use, stored_limit};
 
 /// A [`Store`] in a [`Directory`]. Clones share it.
 ///
@@ -144,6 +146,10 @@ impl FileStore {
             fill_wait: Duration::from_secs(10),
             clock: Clock::System,
         }
+    }
+
+    pub(crate) fn blobs(&self) -> Result<BlobStore> {
+        BlobStore::open(self.0.files.clone())
     }
 
     /// The whole store as the shared level of the one cache that it was made for.

@@ -58,6 +58,26 @@ impl Namespace {
         })
     }
 
+    fn overwrite(&self, address: Address<'_>, put: &Put<'_>) -> Result<()> {
+        let name = self.name_of(address)?;
+        self.run_write(|shards| {
+            let written = self.files.put(shards, &name, put, |writer, record| {
+                writer.remove(&name.lease())?;
+                writer.put(record)?;
+                writer.count_write();
+                Ok(true)
+            });
+            written.map(drop).map_err(|error| {
+                if error.kind() == ErrorKind::InvalidInput {
+                    return error;
+                }
+                // The old value is outdated either way.
+                self.remove(shards, &name).ok();
+                error.uncertain()
+            })
+        })
+    }
+
     /// Runs a caller's write, which neither a power cut may undo nor a wipe repeat.
     fn run_write<T>(&self, mut write: impl FnMut(&Shards) -> Result<T>) -> Result<T> {
         self.files.folder.run_once(|shards| {
@@ -77,24 +97,15 @@ impl Backend for Namespace {
     }
 
     fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {
-        let (name, put) =
-            (self.name_of(address)?, Put { value, expiry, replaces: Replaces::Anything });
-        self.run_write(|shards| {
-            let written = self.files.put(shards, &name, &put, |writer, record| {
-                writer.remove(&name.lease())?;
-                writer.put(record)?;
-                writer.count_write();
-                Ok(true)
-            });
-            written.map(drop).map_err(|error| {
-                if error.kind() == ErrorKind::InvalidInput {
-                    return error;
-                }
-                // The old value is outdated either way.
-                self.remove(shards, &name).ok();
-                error.uncertain()
-            })
-        })
+        self.overwrite(address, &Put::new(value, expiry, Replaces::Anything))
+    }
+
+    fn write_entry(&self, write: &EntryWrite<'_>) -> Result<()> {
+        let address = Address::Entry(write.key);
+        match write.put(Replaces::Anything) {
+            Some(put) => self.overwrite(address, &put),
+            None => self.delete(address),
+        }
     }
 
     fn delete(&self, address: Address<'_>) -> Result<()> {
@@ -123,9 +134,8 @@ impl Backend for Namespace {
             writer.count_write();
             Ok(true)
         };
-        self.run_write(|shards| match write.record {
-            Some((value, expiry)) => {
-                let put = Put { value, expiry, replaces: replaces.clone() };
+        self.run_write(|shards| match write.put(replaces.clone()) {
+            Some(put) => {
                 self.files.put(shards, &name, &put, |writer, record| rewrite(writer, Some(record)))
             }
             None => {

@@ -60,7 +60,7 @@ impl Shards {
         let (name, len) = (file_name(index, id), geometry.bytes() as usize);
         let words = folder.handle.create_file(&name, &folder.sharing, FileRole::Data).and_then(
             |mut file| {
-                shares::check_file_size(len)?;
+                shares::check_file_size(len as u64)?;
                 // Mapped first, so that nothing is written if the address space has no room.
                 file.set_len(len as u64)?;
                 let words = Words::shared(&file, len as u64)?;
@@ -93,8 +93,7 @@ impl Shards {
         let (prefix, mut shards) =
             (file_prefix(index), self.folder.names(MAX_NAMES).unwrap_or_default());
         shards.retain(|name| name.starts_with(&prefix) && Some(name) != new_name.as_ref());
-        let folder = self.large_folder(index).ok().flatten();
-        let values = folder.as_ref().and_then(|it| it.names(MAX_NAMES).ok()).unwrap_or_default();
+        let values = self.large_files(index);
 
         // Under a table that has been replaced, we would delete the files that the new one names.
         let is_current = self.is_current();
@@ -108,12 +107,9 @@ impl Shards {
         if self.is_lost() {
             return Err(self.lost(USAGE.name));
         }
-        let mut outcome = shards.iter().try_for_each(|name| self.folder.remove(name));
-        if let Some(folder) = folder {
-            let mut unneeded = values.iter().filter(|name| !needed.contains(*name));
-            outcome = outcome.and(unneeded.try_for_each(|name| folder.remove(name)));
-        }
-        if let Err(error) = outcome {
+        let unneeded = values.iter().filter(|name| !needed.contains(*name));
+        unneeded.for_each(|name| self.discard_file(index, name));
+        if let Err(error) = shards.iter().try_for_each(|name| self.folder.remove(name)) {
             log::warn!("cannot delete a file that the store no longer needs: {error}");
         }
         Ok(())
@@ -127,7 +123,7 @@ fn freeze(old: &Shard) -> Vec<Slot> {
     slots.filter(|slot| slot.place().is_some()).collect()
 }
 
-/// Returns the names of the large values that the copied records need.
+/// Returns the names of the files that the copied records need.
 pub(crate) fn copy(old: &Shard, new: &Shard, keep: impl Fn(&Name<'_>) -> bool) -> HashSet<String> {
     let (from, to, mut slots) = (old.log(), new.log(), freeze(old));
     // Oldest first, as eviction expects.
@@ -150,7 +146,7 @@ pub(crate) fn copy(old: &Shard, new: &Shard, keep: impl Fn(&Name<'_>) -> bool) -
             word.store(slot.moved_to(end).0, Relaxed);
             new.set(Field::Head, (end + head.words()) as u64);
             new.count_in(&head);
-            needed.extend(head.large.map(large::file_name));
+            needed.extend(large::file_names(&head));
         }
     }
     needed

@@ -9,6 +9,7 @@ use crate::base::bytes::put_counted;
 use crate::base::circle::{Circle, to_words, words_for};
 use crate::base::clock::Timestamp;
 use crate::parts::backend::Address;
+use crate::parts::blob::BlobFile;
 use crate::parts::expiry::Lifetime;
 
 /// The words that every record starts with.
@@ -35,7 +36,11 @@ pub(crate) enum Kind {
     Lease,
 }
 
-const KINDS: [Kind; 5] = [Kind::Entry, Kind::Tag, Kind::Epoch, Kind::Removals, Kind::Lease];
+const KINDS: [Kind; 6] =
+    [Kind::Entry, Kind::Tag, Kind::Epoch, Kind::Removals, Kind::Lease, Kind::Entry];
+
+/// The number of the kind, in the shape of an entry that has a blob.
+const WITH_BLOB: u64 = 5;
 
 /// What a record is found by.
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +110,7 @@ pub(crate) struct Head {
     /// Only for a record whose reads move its expiry on.
     pub(crate) sliding: Option<Lifetime>,
     pub(crate) large: Option<LargeValue>,
+    pub(crate) blob: Option<BlobFile>,
     pub(crate) checksum: u64,
 }
 
@@ -133,8 +139,9 @@ impl Head {
         let shape = unseal(log.0.get(at)?.load(Relaxed))?;
         let (is_sliding, is_large) = (shape & SLIDING != 0, shape & LARGE != 0);
         let large_at = FIXED_WORDS + 2 * usize::from(is_sliding);
+        let (kind, blob_at) = (shape >> KIND_SHIFT & 7, large_at + 2 * usize::from(is_large));
         let mut head = Self {
-            kind: *KINDS.get((shape >> KIND_SHIFT) as usize & 7)?,
+            kind: *KINDS.get(kind as usize)?,
             name_len: (shape >> NAME_SHIFT) as usize & ((1 << (KIND_SHIFT - NAME_SHIFT)) - 1),
             value_len: shape as usize & ((1 << NAME_SHIFT) - 1),
             stamp: word(STAMP),
@@ -143,6 +150,8 @@ impl Head {
                 .then(|| Lifetime::from_millis(word(FIXED_WORDS), word(FIXED_WORDS + 1))),
             large: is_large
                 .then(|| LargeValue { id: word(large_at), checksum: word(large_at + 1) }),
+            blob: (kind == WITH_BLOB)
+                .then(|| BlobFile::from_words(std::array::from_fn(|at| word(blob_at + at)))),
             checksum: word(CHECKSUM),
         };
         if head.words() > log.len() {
@@ -173,13 +182,15 @@ impl Head {
         let flags = self.sliding.map_or(0, |_| SLIDING) | self.large.map_or(0, |_| LARGE);
         self.value_len as u64
             | (self.name_len as u64) << NAME_SHIFT
-            | (self.kind as u64) << KIND_SHIFT
+            | self.blob.map_or(self.kind as u64, |_| WITH_BLOB) << KIND_SHIFT
             | flags
     }
 
     #[inline]
     fn name_offset(&self) -> usize {
-        FIXED_WORDS + 2 * (usize::from(self.sliding.is_some()) + usize::from(self.large.is_some()))
+        FIXED_WORDS
+            + 2 * (usize::from(self.sliding.is_some()) + usize::from(self.large.is_some()))
+            + self.blob.map_or(0, |_| BlobFile::WORDS)
     }
 
     #[inline]
@@ -204,8 +215,10 @@ impl Head {
         let (deadline, window) = self.sliding.unwrap_or_default().to_millis();
         let (id, value) =
             self.large.map_or_else(|| (0, xxh3_64(packed)), |it| (it.id, it.checksum));
+        let blob =
+            self.blob.map_or(0, |it| xxh3_64(it.to_words().map(u64::to_le_bytes).as_flattened()));
         xxh3_64(
-            [self.shape(), name.hash, value, deadline, window, id]
+            [self.shape(), name.hash, value, deadline, window, id ^ blob]
                 .map(u64::to_le_bytes)
                 .as_flattened(),
         )
@@ -232,7 +245,9 @@ impl Head {
         let fixed = [seal(self.shape()), self.stamp, seal_expiry(self.expires_at), self.checksum];
         let sliding = self.sliding.map(|lifetime| <[u64; 2]>::from(lifetime.to_millis()));
         let large = self.large.map(|large| [large.id, large.checksum]);
-        log.store(at, fixed.into_iter().chain(sliding.into_iter().chain(large).flatten()));
+        let optional = sliding.into_iter().chain(large).flatten();
+        let blob = self.blob.into_iter().flat_map(BlobFile::to_words);
+        log.store(at, fixed.into_iter().chain(optional).chain(blob));
         log.store(at + self.name_offset(), to_words(&name.bytes));
         log.store(at + self.value_offset(), to_words(packed));
     }

@@ -14,7 +14,9 @@ use crate::base::sys::Words;
 pub(crate) const SHARDS: usize = 64;
 pub(crate) const PAGE_BYTES: usize = 4096;
 
-const MAGIC: u64 = u64::from_ne_bytes(*b"HCSHARD\x01");
+const MAGIC: u64 = u64::from_ne_bytes(*b"HCSHARD\x02");
+/// Version 2 only adds to version 1, so such a file is used as it is.
+const FIRST_MAGIC: u64 = u64::from_ne_bytes(*b"HCSHARD\x01");
 pub(super) const HEADER_WORDS: usize = 16;
 const BUCKET_SLOTS: usize = 8;
 const MIN_LOG_WORDS: usize = HEADER_WORDS;
@@ -187,7 +189,7 @@ impl Shard {
             .map(|it| header[it as usize].load(Relaxed));
         // The log must be longer than any record's head.
         let most_buckets = words.len().saturating_sub(HEADER_WORDS + MIN_LOG_WORDS) / BUCKET_SLOTS;
-        let is_whole = magic == MAGIC
+        let is_whole = matches!(magic, MAGIC | FIRST_MAGIC)
             && (1..=most_buckets as u64).contains(&buckets)
             && check == words.len() as u64 + buckets;
         let geometry = Geometry { words: words.len(), buckets: buckets as usize };
@@ -309,6 +311,12 @@ impl Shard {
             }
         }
         Ok(None)
+    }
+
+    /// The heads of the records, in no order. Call this under the lock.
+    pub(super) fn heads(&self) -> impl Iterator<Item = (usize, Head)> {
+        let places = self.index().iter().filter_map(|word| Slot::load(word).place());
+        places.filter_map(|at| Some((at, Head::live_at(self.log(), at)?)))
     }
 
     /// Counts a use of the record without reading it.

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use super::large::footprint;
 use super::record::{Head, Name};
 use super::room::{Evict, GROWN_AT, Outcome, is_pinned};
-use super::shard::{Field, Geometry, PAGE_BYTES, SHARDS, Shard, Slot};
+use super::shard::{Field, Geometry, PAGE_BYTES, SHARDS, Shard};
 use super::shards::{Shards, Shared};
 use super::writer::{IfEmpty, Stop, Writer, is_disk_full};
 use crate::base::clock::Timestamp;
@@ -28,12 +28,6 @@ impl Shard {
         let is_sparse = self.needed_with(0) * 100 <= self.log().len() * SHRUNK_AT;
         let smaller = is_sparse.then(|| self.geometry_with(0, GROWN_AT));
         smaller.filter(|smaller| smaller.words < self.geometry.words)
-    }
-
-    /// The heads of the records, in no order. Call this under the lock.
-    fn heads(&self) -> impl Iterator<Item = (usize, Head)> {
-        let places = self.index().iter().filter_map(|word| Slot::load(word).place());
-        places.filter_map(|at| Some((at, Head::live_at(self.log(), at)?)))
     }
 }
 
@@ -91,7 +85,7 @@ impl Shards {
     /// again. Call this with no shard locked.
     pub(super) fn with_disk_space<T>(
         &self,
-        (name, len): (&Name<'_>, usize),
+        (name, len): (&Name<'_>, u64),
         now: Timestamp,
         mut write: impl FnMut() -> Result<T>,
     ) -> Result<T> {
@@ -104,10 +98,10 @@ impl Shards {
             let (used, free) =
                 (self.total_size(), fs2::available_space(&self.folder.path).unwrap_or(0));
             // A value that can never fit must not empty the store.
-            if used.saturating_add(free) < len as u64 {
+            if used.saturating_add(free) < len {
                 return Err(error);
             }
-            let needed = (len + attempt * PAGE_BYTES) as u64;
+            let needed = len.saturating_add((attempt * PAGE_BYTES) as u64);
             self.shrink(used.saturating_sub(needed), needed, name, now);
         }
         write()
@@ -147,6 +141,7 @@ impl Shards {
         // Every shard is tried, since one that fails for want of room must not keep the others full.
         let outcomes: Vec<_> =
             (0..SHARDS).map(|index| self.edit(index, IfEmpty::Skip, now, purge)).collect();
+        self.sweep_blobs();
         outcomes.into_iter().collect()
     }
 }
@@ -157,7 +152,10 @@ impl Writer<'_> {
         let (shard, alive) = (self.shard, Cell::new(None));
         if shard.get(Field::LargeBytes) / 2 > self.shards.limit() || shard.used_words() == 0 {
             // A count that damage has raised would keep the whole store empty.
-            shard.set(Field::LargeBytes, shard.heads().map(|(_, head)| footprint(&head)).sum());
+            shard.set(
+                Field::LargeBytes,
+                shard.heads().map(|(_, head)| footprint(&head)).fold(0, u64::saturating_add),
+            );
         }
         if self.shards.size(self.index) != shard.counted_bytes() {
             return Ok(true);
@@ -184,7 +182,7 @@ impl Writer<'_> {
             shard.show_progress();
             // Among large values, each step must choose the oldest of all shards again.
             let tail = Head::live_at(shard.log(), shard.log().place_of(shard.get(Field::Tail)));
-            if outcome != Outcome::Removed && tail.is_some_and(|head| head.large.is_some()) {
+            if outcome != Outcome::Removed && tail.is_some_and(|head| footprint(&head) > 0) {
                 return Ok(true);
             }
         }

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
+use super::large::{file_names, footprint};
 use super::lock::Attempt;
 use super::record::{Head, LargeValue, Name};
 use super::shard::{Field, Geometry, Shard, Slot};
@@ -14,6 +15,7 @@ use crate::base::atomic::try_update;
 use crate::base::circle::WORD_BYTES;
 use crate::base::clock::Timestamp;
 use crate::base::log;
+use crate::parts::blob::BlobFile;
 use crate::parts::expiry::Lifetime;
 use crate::{Error, ErrorKind, Result};
 
@@ -48,6 +50,7 @@ pub(super) struct NewRecord<'a> {
     pub(super) value: &'a [u8],
     pub(super) lifetime: Lifetime,
     pub(super) expires_at: Timestamp,
+    pub(super) blob: Option<BlobFile>,
 }
 
 impl Shards {
@@ -161,17 +164,22 @@ impl<'a> Writer<'a> {
 
     pub(super) fn remove_found(&self, found: &Located<'_>) -> Result<(), Stop> {
         self.commit(found.word, Slot::EMPTY)?;
-        self.erase(found);
+        self.erase(found, None);
         Ok(())
     }
 
-    /// Call this only once no slot points to the record.
-    fn erase(&self, found: &Located<'_>) {
+    /// Call this only once no slot points to the record. `kept` is the blob of its successor.
+    fn erase(&self, found: &Located<'_>, kept: Option<BlobFile>) {
         if let Some(head) = &found.head {
             head.erase(self.shard.log(), found.at);
             self.shard.count_out(head);
-            head.large.into_iter().for_each(|large| self.shards.remove_large(self.index, large));
+            self.discard_files(head, kept);
         }
+    }
+
+    fn discard_files(&self, head: &Head, kept: Option<BlobFile>) {
+        let head = Head { blob: head.blob.filter(|blob| Some(*blob) != kept), ..*head };
+        file_names(&head).for_each(|name| self.shards.discard_file(self.index, &name));
     }
 
     /// The head that `record` will get, apart from its checksums.
@@ -187,6 +195,7 @@ impl<'a> Writer<'a> {
                 .shards
                 .is_large(record.value.len())
                 .then_some(LargeValue { id: 0, checksum: 0 }),
+            blob: record.blob,
             checksum: 0,
         }
     }
@@ -208,17 +217,17 @@ impl<'a> Writer<'a> {
         head.write(self.shard.log(), at, record.name, packed);
         let slot =
             Slot(Slot::new(record.name, at).0 | old.map_or(0, |_| word.load(Relaxed) & Slot::USED));
-        self.commit(word, slot).inspect_err(|_| {
-            head.large.into_iter().for_each(|large| self.shards.remove_large(self.index, large));
-        })?;
+        let adopted = head.blob.map_or(Ok(()), |blob| self.shards.adopt_blob(blob.id));
+        let committed = adopted.map_err(Stop::Failed).and_then(|()| self.commit(word, slot));
+        committed.inspect_err(|_| self.discard_files(&head, old.and_then(|old| old.head?.blob)))?;
         self.shard.count_in(&head);
-        old.into_iter().for_each(|old| self.erase(old));
+        old.into_iter().for_each(|old| self.erase(old, head.blob));
         Ok(())
     }
 
     /// Adds the record's size to the count of bytes written, and returns the new count.
     pub(super) fn stamp(&self, head: &Head) -> u64 {
-        let bytes = (head.words() * WORD_BYTES) as u64 + super::large::footprint(head);
+        let bytes = footprint(head).saturating_add((head.words() * WORD_BYTES) as u64);
         self.shards.shared(Shared::BytesWritten).fetch_add(bytes, Relaxed).wrapping_add(bytes)
     }
 

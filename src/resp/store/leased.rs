@@ -113,7 +113,7 @@ impl Backend for Leased {
     }
 
     fn delete_entries(&self, keys: &[&str]) -> Result<()> {
-        let writes = keys.iter().map(|key| EntryWrite { key, record: None });
+        let writes = keys.iter().map(|key| EntryWrite::new(key, None));
         let removals: Vec<_> =
             writes.map(|it| self.keyspace.prepare(&it)).collect::<Result<_>>()?;
         let unfenced: Vec<_> = removals.iter().map(|removal| (removal, None)).collect();
@@ -296,7 +296,7 @@ impl Leases for ServerLeases {
         }
     }
 
-    fn commit(mut self: Box<Self>, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
+    fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>> {
         let mut stored = vec![Ok(false); puts.len()];
         let mut ready = Vec::new();
         for (place, put) in

@@ -73,7 +73,7 @@ impl Leased {
         let target = match address {
             Address::Entry(key) => {
                 let terms = WriteTerms { epoch: None, audience: Audience::Nobody };
-                return self.change_entries(&[EntryWrite { key, record }], terms).map(drop);
+                return self.change_entries(&[EntryWrite::new(key, record)], terms).map(drop);
             }
             Address::Tag(tag) => Some(Target::Tag(tag)),
             Address::Epoch => Some(Target::All),

@@ -204,7 +204,7 @@ impl RespStore {
 
     fn change(&self, key: &str, record: Option<(&[u8], Expiry)>) -> Result<()> {
         let keyspace = self.keyspace();
-        let change = keyspace.prepare(&EntryWrite { key, record })?;
+        let change = keyspace.prepare(&EntryWrite::new(key, record))?;
         match self.fill_protocol()? {
             FillProtocol::Leases if record.is_some() => keyspace.overwrite(&change),
             FillProtocol::Leases => keyspace.change_entries(&[(&change, None)])?.remove(0),

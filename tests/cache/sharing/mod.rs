@@ -15,6 +15,7 @@ mod notifications;
 #[cfg(unix)]
 mod peek;
 mod takeover;
+mod unstored;
 mod updates;
 #[cfg(unix)]
 mod users;

@@ -59,8 +59,9 @@ fn keyed_input_reaches_the_command_whole_even_if_it_is_not_cached() {
     let shell = Shell::new();
     shell.check("seq 200000 | hostcache run --stdin count cat | tail -1", "200000\n", 1);
     shell.check("seq 200000 | hostcache run --stdin count head -1", "1\n", 1);
-    let large = "echo $(head -c 70000000 /dev/zero | hostcache run --stdin count wc -c)";
-    shell.check_uncached(large, "70000000\n", 1, "64 MiB");
+    let large =
+        "echo $(head -c 70000000 /dev/zero | TMPDIR=missing hostcache run --stdin count wc -c)";
+    shell.check_uncached(large, "70000000\n", 1, "a temporary file cannot be written");
     let broken = "touch file; echo one | hostcache --dir file run --stdin count cat";
     shell.check_uncached(broken, "one\n", 1, "uncached");
 }

@@ -5,9 +5,11 @@
 mod files;
 mod input;
 mod key;
+mod large;
 mod output;
 mod replay;
 mod settings;
+mod stale;
 mod terminal;
 
 use std::fs::File;
@@ -49,6 +51,15 @@ impl Shell {
 
     fn program(&self) -> Program {
         Program::at(&["--dir", &self.0.root])
+    }
+
+    /// For the cache that typed lines use.
+    fn users_program(&self) -> Program {
+        Program::at(&["--dir", &format!("{}/hostcache", self.0.root)])
+    }
+
+    fn only_key(&self) -> String {
+        self.users_program().json(&["ls", "commands"])[0]["key"].as_str().unwrap().to_owned()
     }
 
     fn command(&self, options: &[&str], script: &str) -> Command {

@@ -70,16 +70,41 @@ fn stale_output_stands_in_for_all_of_a_failed_run() {
 }
 
 #[test]
-fn output_over_the_limit_passes_through_uncached() {
+fn output_that_is_too_old_for_one_caller_stands_in_for_its_failure_and_stays_for_others() {
+    let (shell, script) = (Shell::new(), "cat state; grep -q up state");
+    shell.write("state", "up");
+    shell.run(&["--stale-if-error=1h"], script);
+    shell.write("state", "down");
+    shell.runs();
+    crate::support::eventually("it is too old", || {
+        assert_eq!(shell.run(&["--ttl=1ms", "--stale-if-error=1h"], script), (0, "up".into()));
+        shell.runs() == 1
+    });
+    assert_eq!((shell.run(&[], script), shell.runs()), ((0, "up".into()), 0));
+}
+
+#[test]
+fn wait_ends_even_if_the_other_run_keeps_writing() {
     let shell = Shell::new();
-    for _ in 0..2 {
-        let output = shell.command(&[], "head -c 70000000 /dev/zero").output().unwrap();
-        assert_eq!(
-            (output.status.code(), output.stdout.len(), output.stderr.len()),
-            (Some(0), 70_000_000, 0)
-        );
-    }
-    assert_eq!(shell.runs(), 2);
+    let script = "if mkdir first; then while echo more; do sleep 0.01; done; else echo second; fi";
+    let mut first = shell.start(script);
+    assert_eq!(shell.run(&["--wait=500ms"], script), (0, "second\n".into()));
+    drop(first.stdout.take());
+    first.wait().unwrap();
+}
+
+#[test]
+fn get_shows_the_output_as_text_that_cannot_control_a_terminal() {
+    let shell = Shell::new();
+    let script = r"printf 'é\t\033[2J\377\n'; echo warning >&2; exit 3";
+    shell.write("script", script);
+    shell.typed("hostcache run --cache-failures sh script; :");
+    let arguments = ["get", "commands", &shell.only_key()];
+    let run = shell.users_program().run(&arguments);
+    assert_eq!((run.code, &*run.stdout), (0, "é\t\\u{1b}[2J\\xff\n"));
+    assert_eq!(run.stderr, "warning\nhostcache: the command ended with exit code 3\n");
+    let value = &shell.users_program().json(&arguments)["value"];
+    assert_eq!([&value["exit_code"], &value["stderr"]], [&json!(3), &json!("warning\n")]);
 }
 
 #[test]

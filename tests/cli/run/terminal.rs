@@ -96,3 +96,23 @@ fn an_interrupt_from_the_keyboard_is_not_passed_on_a_second_time() {
     terminal.expect(&["TERM"]);
     terminal.shell.wait().unwrap();
 }
+
+#[test]
+fn a_refresh_has_no_terminal_and_outlives_the_callers() {
+    let shell = Shell::new();
+    let script = "if [ -p gate ]; then exec <gate; touch begun; cat; fi; \
+                  (exec </dev/tty) 2>/dev/null && echo terminal || echo none";
+    let run = |options| format!("hostcache run {options} sh -c '{script}'; :");
+    let last_line = |options| {
+        let mut terminal = Terminal::open(&shell, &run(options));
+        let line = terminal.screen.next().unwrap().unwrap();
+        assert!(terminal.shell.wait().unwrap().success());
+        line
+    };
+    assert_eq!(last_line("--stale 0"), "terminal");
+    let gate = shell.gate();
+    assert_eq!(last_line("--stale 0"), "terminal");
+    crate::support::eventually("the refresh begins", || shell.0.path("begun").exists());
+    drop(gate);
+    crate::support::eventually("it is stored", || last_line("") == "none");
+}

@@ -63,6 +63,16 @@ impl Sharing {
         }
     }
 
+    /// Lets all who share the directory read `file`, and nobody change it.
+    pub(crate) fn make_read_only(self, file: &File) -> io::Result<()> {
+        if let Self::Group(gid) = self
+            && file.metadata()?.gid() != gid
+        {
+            fchown(file, None, Some(gid))?;
+        }
+        file.set_permissions(Permissions::from_mode(self.file_mode(FileRole::Data) & 0o444))
+    }
+
     fn directory_mode(self) -> u32 {
         match self {
             Self::Owner(_) => 0o700,

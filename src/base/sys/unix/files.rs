@@ -3,7 +3,7 @@
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -198,6 +198,16 @@ pub(super) fn create_directory(
 
 pub(crate) fn file_info(file: &File) -> io::Result<FileInfo> {
     Ok(describe(&fs::fstat(file)?))
+}
+
+pub(crate) fn read_exact_at(file: &File, bytes: &mut [u8], at: u64) -> io::Result<()> {
+    file.read_exact_at(bytes, at)
+}
+
+/// Whether the file at `path` has no other name, and the same owner and group as `ours`.
+pub(crate) fn may_replace(path: &Path, ours: &File) -> bool {
+    let (Ok(theirs), Ok(ours)) = (path.symlink_metadata(), ours.metadata()) else { return false };
+    theirs.is_file() && (theirs.nlink(), theirs.uid(), theirs.gid()) == (1, ours.uid(), ours.gid())
 }
 
 /// Which file or directory `path` names at present.

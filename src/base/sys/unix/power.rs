@@ -35,6 +35,20 @@ pub(crate) fn flush_file(file: &File) -> io::Result<()> {
     if cfg!(target_os = "macos") { crate::base::sys::flush_mapped(file) } else { file.sync_data() }
 }
 
+/// Starts writing out the whole mebibytes among the first `len` bytes, and does not wait.
+#[cfg(target_os = "linux")]
+pub(crate) fn start_flush(file: &File, len: u64) {
+    use std::os::fd::AsRawFd;
+    // A length of zero would stand for the whole file.
+    if let Ok(len @ 1..) = (len >> 20 << 20).try_into() {
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        unsafe { libc::sync_file_range(file.as_raw_fd(), 0, len, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn start_flush(_: &File, _: u64) {}
+
 /// Makes the folder's names durable.
 pub(crate) fn flush_folder(folder: &Handle) -> io::Result<()> {
     folder.file()?.sync_all()

@@ -1,7 +1,9 @@
 //! What a process's standard streams are connected to.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -34,4 +36,19 @@ pub fn do_outputs_meet() -> bool {
         (fstat(io::stdout()), fstat(io::stderr())),
         (Ok(out), Ok(err)) if (out.st_dev, out.st_ino) == (err.st_dev, err.st_ino)
     )
+}
+
+/// Makes `command` start with no terminal, and with only the three streams that it is given. No
+/// later command inherits this process's other descriptors either.
+pub fn detach(command: &mut Command) -> io::Result<()> {
+    for entry in std::fs::read_dir("/dev/fd")? {
+        let number = entry?.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok());
+        if let Some(descriptor) = number.filter(|it| *it > libc::STDERR_FILENO) {
+            // SAFETY: it only sets a flag, and fails harmlessly if the descriptor has been closed.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    // SAFETY: `setsid` may be called between `fork` and `exec`.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    Ok(())
 }

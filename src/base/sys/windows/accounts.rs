@@ -51,6 +51,12 @@ impl Sharing {
         matches!(self, Self::Owner)
     }
 
+    pub(crate) fn make_read_only(self, file: &std::fs::File) -> io::Result<()> {
+        let mut permissions = file.metadata()?.permissions();
+        permissions.set_readonly(true);
+        file.set_permissions(permissions)
+    }
+
     pub(crate) fn resolve(access: &Access) -> io::Result<Self> {
         Ok(match access {
             Access::Owner => Self::Owner,

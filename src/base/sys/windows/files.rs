@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::fs::{FileExt, OpenOptionsExt};
 use std::os::windows::io::AsRawHandle;
 use std::path::{Component, Path, PathBuf, Prefix};
 use std::ptr::null_mut;
@@ -234,6 +234,21 @@ pub(crate) fn file_info(file: &File) -> io::Result<FileInfo> {
             .checked_add(since_unix_epoch(info.ftLastWriteTime))
             .unwrap_or(UNIX_EPOCH),
     })
+}
+
+pub(crate) fn read_exact_at(file: &File, mut bytes: &mut [u8], mut at: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.seek_read(bytes, at)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => (bytes, at) = (&mut bytes[count..], at + count as u64),
+        }
+    }
+    Ok(())
+}
+
+/// A file that is moved keeps its own permissions here, and does not inherit the root's.
+pub(crate) fn may_replace(_: &Path, _: &File) -> bool {
+    false
 }
 
 fn path_info(path: &Path) -> io::Result<FileInfo> {

@@ -14,8 +14,8 @@ use std::path::Path;
 use std::time::Duration;
 
 pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};
-pub(crate) use files::{Handle, file_info, filesystem, path_id};
-pub(crate) use power::{boot_id, flush_file, flush_folder};
+pub(crate) use files::{Handle, file_info, filesystem, may_replace, path_id, read_exact_at};
+pub(crate) use power::{boot_id, flush_file, flush_folder, start_flush};
 use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
 

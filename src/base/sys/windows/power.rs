@@ -22,6 +22,9 @@ pub(crate) fn flush_file(file: &File) -> io::Result<()> {
     crate::base::sys::flush_mapped(file)
 }
 
+/// There is no call for this here.
+pub(crate) fn start_flush(_: &File, _: u64) {}
+
 /// Makes the folder's names durable. That takes a handle which may write.
 pub(crate) fn flush_folder(folder: &Handle) -> io::Result<()> {
     let mut options = OpenOptions::new();

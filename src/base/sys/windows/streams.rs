@@ -2,12 +2,17 @@
 
 use std::io::{self, IsTerminal};
 use std::os::windows::io::AsRawHandle;
+use std::os::windows::process::CommandExt;
+use std::process::Command;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use windows_sys::Win32::Foundation::CompareObjectHandles;
+use windows_sys::Win32::Foundation::{
+    CompareObjectHandles, HANDLE_FLAG_INHERIT, SetHandleInformation,
+};
 use windows_sys::Win32::Storage::FileSystem::{FILE_TYPE_CHAR, GetFileType};
 use windows_sys::Win32::System::Pipes::PeekNamedPipe;
+use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW};
 
 use super::succeeded;
 
@@ -41,4 +46,17 @@ pub fn do_outputs_meet() -> bool {
     // SAFETY: it only compares the handles, and accepts invalid ones.
     let are_one = unsafe { CompareObjectHandles(out.as_raw_handle(), err.as_raw_handle()) } != 0;
     are_one || (out.is_terminal() && err.is_terminal())
+}
+
+/// Makes `command` start with a hidden console of its own, and without this process's streams,
+/// which it would inherit beside those that it is given.
+pub fn detach(command: &mut Command) -> io::Result<()> {
+    let streams =
+        [io::stdin().as_raw_handle(), io::stdout().as_raw_handle(), io::stderr().as_raw_handle()];
+    for stream in streams {
+        // SAFETY: it only clears a flag, and fails harmlessly if the stream is closed.
+        unsafe { SetHandleInformation(stream, HANDLE_FLAG_INHERIT, 0) };
+    }
+    command.creation_flags(CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP);
+    Ok(())
 }

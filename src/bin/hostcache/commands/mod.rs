@@ -2,6 +2,7 @@
 
 pub mod doctor;
 pub mod entries;
+pub mod get;
 pub mod invalidate;
 pub mod lock;
 pub mod run;

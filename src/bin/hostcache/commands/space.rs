@@ -1,7 +1,7 @@
 //! `gc` and `drop`.
 
 use clap::Args;
-use hostcache::__admin::{Admin, Doomed, Reclaimed};
+use hostcache::__admin::{Admin, Deleted, Doomed, Reclaimed};
 use hostcache::ErrorKind;
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish};
 use serde_json::json;
@@ -68,10 +68,16 @@ pub fn collect_garbage(admin: &Admin, request: &Request, out: &mut Output) -> Do
 
 pub fn drop_cache(location: &Location, cache: &str, out: &mut Output) -> Done {
     let (admin, announcer) = (location.admin()?, location.announcer(cache)?);
-    let bytes = with_progress(&admin, cache, |progress| admin.delete(cache, progress))?;
+    let Deleted { bytes, held_blobs } =
+        with_progress(&admin, cache, |progress| admin.delete(cache, progress))?;
     announcer.iter().try_for_each(|announcer| announcer.clear())?;
+    if held_blobs > 0 {
+        tell(format_args!(
+            "the cache is empty but stays, because {held_blobs} of its blobs are in use"
+        ));
+    }
     Ok(out.print(
         format_args!("{}: dropped, which freed {}", quoted(cache), BinaryBytes(bytes)),
-        &json!({ "action": "drop", "cache": cache, "freed_bytes": bytes }),
+        &json!({ "action": "drop", "cache": cache, "freed_bytes": bytes, "held_blobs": held_blobs }),
     )?)
 }

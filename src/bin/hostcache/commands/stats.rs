@@ -28,13 +28,20 @@ const NO_TOTALS: &str = "hits, misses, loads and waits are added up only in an o
                          directory; a server never sees the hits in memory, so without one, ask \
                          each process with Cache::stats";
 
-const COUNTS: [&str; 5] = ["hits", "misses", "loads", "load_failures", "waits"];
+const COUNTS: [&str; 6] = ["hits", "misses", "loads", "load_failures", "waits", "not_stored"];
 
-fn counts(totals: &Totals) -> [u64; 5] {
-    [totals.hits, totals.misses, totals.loads, totals.load_failures, totals.waits]
+fn counts(totals: &Totals) -> [u64; 6] {
+    [
+        totals.hits,
+        totals.misses,
+        totals.loads,
+        totals.load_failures,
+        totals.waits,
+        totals.not_stored,
+    ]
 }
 
-fn hit_ratio([hits, misses, ..]: [u64; 5]) -> Option<f64> {
+fn hit_ratio([hits, misses, ..]: [u64; 6]) -> Option<f64> {
     (hits > 0 || misses > 0).then(|| hits as f64 / (hits as f64 + misses as f64))
 }
 
@@ -54,12 +61,12 @@ pub fn show(admin: &Admin, request: &Request, out: &mut Output) -> Done {
     }
     let (caches, mut lacks_totals) = (admin.caches(only)?, false);
     let width = caches.iter().map(|cache| quoted(cache).chars().count()).fold(5, usize::max);
-    let row = |[entries, fresh, bytes, cache, rest @ ..]: [String; 13]| {
+    let row = |[entries, fresh, bytes, cache, rest @ ..]: [String; 14]| {
         let rest: String = rest.iter().map(|cell| format!("  {cell:>10}")).collect();
         format!("{entries:>9}  {fresh:>9}  {bytes:>12}  {cache:<width$}{rest}")
     };
-    let heading =
-        "ENTRIES FRESH BYTES CACHE STORED DISK LIMIT HITS MISSES LOADS FAILURES WAITS HIT-RATIO";
+    let heading = "ENTRIES FRESH BYTES CACHE STORED DISK LIMIT HITS MISSES LOADS FAILURES WAITS \
+                   NOT-STORED HIT-RATIO";
     let mut words = heading.split(' ');
     let heading = row(std::array::from_fn(|_| cell(words.next())));
     out.begin_list();
@@ -86,7 +93,7 @@ pub fn show(admin: &Admin, request: &Request, out: &mut Output) -> Done {
     Ok(())
 }
 
-fn describe(cache: &str, census: Option<Census>, usage: Option<Usage>) -> ([String; 13], Value) {
+fn describe(cache: &str, census: Option<Census>, usage: Option<Usage>) -> ([String; 14], Value) {
     let (totals, disk) = (usage.and_then(|it| it.totals), usage.map(|it| it.disk_bytes));
     let (counts, limit) = (totals.as_ref().map(counts), usage.and_then(|it| it.disk_limit));
     let mut json = json!({
@@ -103,14 +110,14 @@ fn describe(cache: &str, census: Option<Census>, usage: Option<Usage>) -> ([Stri
     COUNTS.iter().enumerate().for_each(|(at, name)| json[name] = json!(counts.map(|it| it[at])));
     let number = |name: &str| cell(json[name].as_u64());
     let size = |name: &str| cell(json[name].as_u64().map(BinaryBytes)).replace(' ', "");
-    let [hits, misses, loads, failures, waits] = COUNTS.map(number);
+    let [hits, misses, loads, failures, waits, not_stored] = COUNTS.map(number);
     let [entries, fresh, bytes] = ["entries", "fresh", "bytes"].map(number);
     let [stored, disk, limit] = ["stored_bytes", "disk_bytes", "disk_limit"].map(size);
     let (cache, ratio) = (quoted(cache), percentage(counts.and_then(hit_ratio)));
     (
         [
             entries, fresh, bytes, cache, stored, disk, limit, hits, misses, loads, failures,
-            waits, ratio,
+            waits, not_stored, ratio,
         ],
         json,
     )
@@ -131,7 +138,16 @@ fn watch(admin: &Admin, only: Option<&str>, interval: Duration, out: &mut Output
         let cells: String = cells.iter().map(|cell| format!("  {cell:>10}")).collect();
         format!("{at:<20}{cells}  {cache}")
     };
-    let heading = ["HITS/S", "MISSES/S", "LOADS/S", "FAILURES/S", "WAITS/S", "HIT-RATIO", "DISK"];
+    let heading = [
+        "HITS/S",
+        "MISSES/S",
+        "LOADS/S",
+        "FAILURES/S",
+        "WAITS/S",
+        "UNSTORED/S",
+        "HIT-RATIO",
+        "DISK",
+    ];
     let mut heading = Some(row("TIME", &heading.map(str::to_owned), "CACHE") + "\n");
     let mut readings = HashMap::new();
     loop {

@@ -100,7 +100,7 @@ fn summarize(status: &RecordStatus) -> (&'static str, String) {
             ),
         ),
         _ if status.value_bytes.is_none() => {
-            ("missing", "has no value; its last load failed".to_owned())
+            ("missing", "has no value; its last load failed, or could not be stored".to_owned())
         }
         _ => ("expired", expiry()),
     }

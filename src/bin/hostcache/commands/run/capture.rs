@@ -1,44 +1,39 @@
 //! Runs a command, and records its output while passing it on.
 
-use std::io::{self, PipeReader, Read};
-use std::process::{Child, ExitStatus};
+use std::io::{self, PipeReader};
+use std::process::{Child, ChildStdin, ExitStatus};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, SystemTime};
 
-use hostcache::LoadGuard;
-
+use super::draft::Draft;
+use super::held::{Held, Holding};
+use super::input;
 use super::launch::Launch;
-use super::recording::{Recording, Stream};
 use super::signals::Forwarder;
+use super::spool::Spool;
+use crate::chunks;
 use crate::commands::lock::exit_code;
-use crate::failure::Failure;
+use crate::failure::{Done, Failure};
+use crate::recording::Ending;
+use crate::stream::Stream;
 
 const SILENCE: Duration = Duration::from_millis(250);
 
-/// Which output is kept back until the command has ended.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Held {
-    Nothing,
-    Stdout,
-    Everything,
-}
-
 pub struct Ran {
-    pub recording: Recording,
+    pub ending: Ending,
     /// What has still not been shown.
     pub held: Held,
-    /// `None` if the run must not be cached, because it was interrupted or wrote too much.
-    pub guard: Option<LoadGuard<Vec<u8>>>,
+    /// `None` if the run must not be cached, because it was interrupted or could not be recorded.
+    pub draft: Option<Draft>,
     pub status: ExitStatus,
-    /// Whether all that was passed on could be written.
-    pub shown: io::Result<()>,
+    /// Whether the command was given all its input, and all that was passed on could be written.
+    pub shown: Done,
 }
 
 struct Capture {
-    recording: Recording,
     held: Held,
-    guard: Option<LoadGuard<Vec<u8>>>,
+    draft: Option<Draft>,
 }
 
 type Shared = Arc<Mutex<Capture>>;
@@ -49,56 +44,44 @@ fn locked(capture: &Shared) -> MutexGuard<'_, Capture> {
 
 impl Capture {
     /// Says whether to pass the bytes on.
-    fn add(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<bool> {
-        self.recording.add(stream, bytes);
-        if !self.recording.is_whole() {
-            // Nothing will be stored, so nobody need wait for this run any longer.
-            self.guard = None;
-            if self.held == Held::Stdout {
-                self.held = Held::Nothing;
-                self.recording.replay_stdout()?;
-            }
-        }
-        Ok(matches!((self.held, stream), (Held::Nothing, _) | (Held::Stdout, Stream::Stderr)))
+    fn add(&mut self, stream: Stream, bytes: &[u8]) -> Result<bool, Failure> {
+        self.draft = self.draft.take().and_then(|draft| draft.add(stream, bytes));
+        Ok(!self.held.add(stream, bytes)?)
     }
 }
 
 /// A thread that passes one of the command's streams on.
 struct Relay {
     stream: Stream,
-    outcome: mpsc::Receiver<io::Result<()>>,
+    outcome: mpsc::Receiver<Done>,
     /// It is odd while the thread deals with what it has read, and even while it waits for more.
     steps: Arc<AtomicU64>,
 }
 
 impl Relay {
     /// If our own output is closed, this closes `pipe`, so that the command finds out as it would have.
-    fn start(stream: Stream, mut pipe: PipeReader, capture: &Shared) -> io::Result<Self> {
+    fn start(stream: Stream, pipe: PipeReader, capture: &Shared) -> io::Result<Self> {
         let (capture, steps) = (capture.clone(), Arc::<AtomicU64>::default());
         let ((sender, outcome), counted) = (mpsc::channel(), steps.clone());
-        let mut buffer = vec![0; 64 << 10];
-        let relay = move || loop {
-            let bytes = match pipe.read(&mut buffer) {
-                Ok(0) => return Ok(()),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                count => &buffer[..count?],
-            };
+        let mut pass_on = move |bytes: &[u8]| {
             counted.fetch_add(1, SeqCst);
             let is_passed_on = locked(&capture).add(stream, bytes)?;
             if is_passed_on {
                 stream.write(bytes)?;
             }
             counted.fetch_add(1, SeqCst);
+            Ok(())
         };
-        std::thread::Builder::new().spawn(move || sender.send({ relay }()))?;
+        let relay = move || sender.send(chunks::read_all(pipe, &mut pass_on)).is_ok();
+        std::thread::Builder::new().spawn(relay)?;
         Ok(Self { stream, outcome, steps })
     }
 
     /// For a command that has ended. A process that it left behind may keep the stream open, and
     /// is waited for, as the reader of a pipe would wait, unless it is silent and either we
     /// write to a terminal or a signal has come.
-    fn finish(self, forwarder: &Forwarder) -> io::Result<()> {
-        let may_leave = || self.stream.is_terminal() || forwarder.has_seen_any();
+    fn finish(self, terminals: &[Stream], forwarder: &Forwarder) -> Done {
+        let may_leave = || terminals.contains(&self.stream) || forwarder.has_seen_any();
         loop {
             let before = self.steps.load(SeqCst);
             if let Ok(outcome) = self.outcome.recv_timeout(SILENCE) {
@@ -111,32 +94,44 @@ impl Relay {
     }
 }
 
-pub fn run(
-    mut launch: Launch<'_>,
-    guard: Option<LoadGuard<Vec<u8>>>,
-    held: Held,
-) -> Result<Ran, Failure> {
+pub fn run(mut launch: Launch<'_>, draft: Option<Draft>, holding: Holding) -> Result<Ran, Failure> {
     let (child, pipes) = launch.spawn()?;
-    let capture = Arc::new(Mutex::new(Capture { recording: Recording::new(), held, guard }));
-    follow(child, pipes, &capture).map_err(|cause| launch.cannot_run(cause))
+    let capture = Arc::new(Mutex::new(Capture { held: Held::new(holding), draft }));
+    follow(child, pipes, &mut launch, &capture).map_err(|cause| launch.cannot_run(cause))
 }
 
-fn follow(mut child: Child, pipes: Vec<(Stream, PipeReader)>, capture: &Shared) -> io::Result<Ran> {
+fn follow(
+    mut child: Child,
+    pipes: Vec<(Stream, PipeReader)>,
+    launch: &mut Launch<'_>,
+    capture: &Shared,
+) -> io::Result<Ran> {
     let forwarder = Forwarder::start(&child)?;
+    let fed = child.stdin.take().zip(launch.taken_input.take()).map(start_feeding).transpose()?;
     let relays = pipes.into_iter().map(|(stream, pipe)| Relay::start(stream, pipe, capture));
     let relays = relays.collect::<io::Result<Vec<_>>>()?;
     let status = child.wait()?;
     forwarder.note_end();
     let mut shown = Ok(());
     for relay in relays {
-        shown = shown.and(relay.finish(&forwarder));
+        shown = shown.and(relay.finish(&launch.terminals, &forwarder));
     }
+    let shown = fed.and_then(|fed| fed.try_recv().ok()).unwrap_or(Ok(())).and(shown);
 
     let mut capture = locked(capture);
-    let mut recording = std::mem::replace(&mut capture.recording, Recording::new());
-    recording.exit_code = status.code().unwrap_or(exit_code(status).into());
-    recording.ended_at = SystemTime::now();
+    let exit_code = status.code().unwrap_or(exit_code(status).into());
+    let ending = Ending { exit_code, ended_at: SystemTime::now() };
     // A command that was interrupted may end early with 0.
-    let guard = capture.guard.take().filter(|_| !forwarder.has_seen_any());
-    Ok(Ran { recording, held: capture.held, guard, status, shown })
+    let is_complete = status.code().is_some() && !forwarder.has_seen_any() && shown.is_ok();
+    let draft = capture.draft.take().filter(|_| is_complete);
+    let held = std::mem::replace(&mut capture.held, Held::new(Holding::Nothing));
+    Ok(Ran { ending, held, draft, status, shown })
+}
+
+/// The outcome is sent before the pipe closes, so a command cannot end on half its input unnoticed.
+fn start_feeding((mut pipe, taken): (ChildStdin, Spool)) -> io::Result<mpsc::Receiver<Done>> {
+    let (sender, outcome) = mpsc::channel();
+    std::thread::Builder::new()
+        .spawn(move || sender.send(input::feed(&mut pipe, &taken)).is_ok())?;
+    Ok(outcome)
 }

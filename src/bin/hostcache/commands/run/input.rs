@@ -1,27 +1,26 @@
 //! What the command may read that is gone once it has been read.
 
 use std::ffi::OsStr;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::Path;
 use std::process::ChildStdin;
 use std::time::Duration;
 
 use hostcache::__admin::streams::{is_input_exhausted, is_null};
+use serde::{Deserialize, Serialize};
 
 use super::descriptors::{self, STDERR, STDIN};
 use super::digest::Digest;
 use super::obstacle::Obstacle;
-use crate::failure::Failure;
-
-/// Input is held in memory, so that it never reaches a disk.
-const MAX_INPUT_MIB: usize = 64;
+use super::spool::Spool;
+use crate::failure::{Done, Failure};
 
 /// A parent such as cron closes its end of the pipe only after it has started us.
 const CLOSING_TIME: Duration = Duration::from_millis(50);
 
 /// Standard input, as far as the key goes. Those that give no bytes are told apart, because
 /// programs do so too: a search reads even an empty pipe, and otherwise the working directory.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
     Terminal,
     Null,
@@ -48,15 +47,23 @@ impl Input {
     }
 
     /// Reads standard input into `taken`, which the command must be given even if this fails.
-    pub fn read(taken: &mut Vec<u8>) -> Result<Self, Obstacle> {
+    pub fn read(taken: &mut Spool) -> Result<Self, Obstacle> {
         let failed = |cause| Failure::CannotRead("standard input".to_owned(), cause);
-        let limit = MAX_INPUT_MIB << 20;
-        if io::stdin().take(limit as u64 + 1).read_to_end(taken).map_err(failed)? > limit {
-            return Err(Obstacle::Uncacheable(format!(
-                "--stdin takes up to {MAX_INPUT_MIB} MiB; put more in a file, and give --file"
-            )));
+        let (mut input, mut digest) = (io::stdin().lock(), Digest::default());
+        loop {
+            let bytes = match input.fill_buf() {
+                Ok([]) => return Ok(Self::Digest(digest.finish())),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                read => read.map_err(failed)?,
+            };
+            digest.write_all(bytes).map_err(failed)?;
+            taken.push(bytes);
+            let count = bytes.len();
+            input.consume(count);
+            if let Some(reason) = taken.full_because() {
+                return Err(Obstacle::Uncacheable(format!("--stdin is too large, and {reason}")));
+            }
         }
-        Ok(Self::Digest(Digest::of_contents(&taken[..]).map_err(failed)?))
     }
 
     /// Whether the key would cover what the command reads from `descriptor`.
@@ -81,16 +88,18 @@ impl Input {
     }
 }
 
-/// Gives the command what was `taken` from standard input, and whatever was past the limit.
-pub fn feed(mut command: ChildStdin, taken: Vec<u8>) -> io::Result<()> {
-    // An error means that the command has stopped reading, which is its own affair.
-    let write = move || {
-        command.write_all(&taken)?;
+/// Gives a process what was `taken` from standard input, and whatever there was no room for.
+pub fn feed(process: &mut ChildStdin, taken: &Spool) -> Done {
+    let fed = taken.replay(&mut |bytes| Ok(process.write_all(bytes)?)).and_then(|()| {
         // A terminal would wait for more, even after the end of its input.
-        if taken.len() > MAX_INPUT_MIB << 20 {
-            io::copy(&mut io::stdin(), &mut command)?;
+        if taken.full_because().is_some() {
+            io::copy(&mut io::stdin(), process)?;
         }
-        io::Result::Ok(())
-    };
-    std::thread::Builder::new().spawn(write).map(drop)
+        Ok(())
+    });
+    match fed {
+        // It has stopped reading, which is its own affair.
+        Err(Failure::Output(_)) => Ok(()),
+        fed => fed,
+    }
 }

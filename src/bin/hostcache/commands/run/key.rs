@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
 use super::environment::Variables;
@@ -14,6 +15,8 @@ use super::files::{self, Aspect, Named, Snapshot};
 use super::input::Input;
 use super::launch::{Launch, Outputs};
 use super::obstacle::Obstacle;
+use super::spool::Spool;
+use crate::failure::Failure;
 
 /// This much of the command is spelled out in the key, for `ls` to show.
 const SHOWN_CHARACTERS: usize = 100;
@@ -59,24 +62,39 @@ pub struct Dependencies {
     variables: Variables,
 }
 
+/// The part of a key that only the caller can find out, because it depends on its descriptors.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Streams {
+    pub input: Input,
+    pub outputs: Outputs,
+    /// The digest of each descriptor that `--file` names.
+    descriptors: Vec<String>,
+}
+
 pub struct Key {
     shown: String,
-    /// Of all but the standard streams.
+    /// Of all but the streams.
     digest: Digest,
-    input: Input,
-    outputs: Outputs,
+    pub streams: Streams,
     files: Vec<Snapshot>,
+}
+
+/// Whether `text` is spelled as the key of a command is.
+pub fn is_key_of_command(text: &str) -> bool {
+    text.rsplit_once(" #").is_some_and(|(_, digest)| {
+        digest.len() == DIGEST_DIGITS && digest.bytes().all(|it| it.is_ascii_hexdigit())
+    })
 }
 
 impl Key {
     pub fn text(&self) -> String {
-        self.text_with(&self.input, self.outputs)
+        self.text_with(&self.streams.input, self.streams.outputs)
     }
 
     /// This key, and those of the same run with its streams redirected in other ways.
     pub fn with_any_redirection(&self) -> Vec<String> {
-        let inputs = match self.input {
-            Input::Digest(_) => std::slice::from_ref(&self.input),
+        let inputs = match &self.streams.input {
+            read @ Input::Digest(_) => std::slice::from_ref(read),
             _ => &Input::UNREAD,
         };
         let texts = |input| [Outputs::Apart, Outputs::Merged].map(|it| self.text_with(input, it));
@@ -85,6 +103,7 @@ impl Key {
 
     fn text_with(&self, input: &Input, outputs: Outputs) -> String {
         let mut digest = self.digest.clone();
+        self.streams.descriptors.iter().for_each(|data| digest.add("data", data));
         digest.add("streams", format!("{input:?} {outputs:?}"));
         format!("{} #{}", self.shown, &digest.finish()[..DIGEST_DIGITS])
     }
@@ -99,13 +118,22 @@ impl Dependencies {
     /// Any input that this reads is left in `launch`, for the command.
     pub fn key_for(&self, launch: &mut Launch<'_>) -> Result<Key, Obstacle> {
         let input = if self.stdin || self.file.contains(&Named::StandardInput) {
-            Input::read(launch.taken_input.insert(Vec::new()))?
+            Input::read(launch.taken_input.insert(Spool::default()))?
         } else {
             Input::inspect()?
         };
+        let streams = Streams { input, outputs: launch.outputs, descriptors: Vec::new() };
+        let mut key = self.key_with(streams, launch)?;
+        // This comes last, so that no descriptor is read for a run that then goes uncached.
+        key.streams.descriptors = self.read_descriptors()?;
+        Ok(key)
+    }
+
+    /// It reads no stream.
+    pub fn key_with(&self, streams: Streams, launch: &Launch<'_>) -> Result<Key, Obstacle> {
         let mut digest = Digest::default();
         for argument in launch.words {
-            input.check_argument(argument)?;
+            streams.input.check_argument(argument)?;
             digest.add("argument", argument);
         }
         if !self.any_cwd {
@@ -116,12 +144,21 @@ impl Dependencies {
             digest.add("user", user());
         }
         self.variables.add_to(&mut digest, if self.any_user { &USER_VARIABLES } else { &[] })?;
-        // This comes last, so that no descriptor is read for a run that then goes uncached.
         let files = self.add_files(&mut digest, launch)?;
 
         let line = launch.words.join(OsStr::new(" "));
         let shown = line.to_string_lossy().chars().take(SHOWN_CHARACTERS).collect();
-        Ok(Key { shown, digest, input, outputs: launch.outputs, files })
+        Ok(Key { shown, digest, streams, files })
+    }
+
+    fn read_descriptors(&self) -> Result<Vec<String>, Failure> {
+        let read = |file: &Named| match file {
+            Named::Descriptor(path) => {
+                Some(files::contents(path).map_err(|cause| files::cannot_read(path, cause)))
+            }
+            Named::File(_) | Named::StandardInput => None,
+        };
+        BTreeSet::from_iter(&self.file).into_iter().filter_map(read).collect()
     }
 
     fn add_files(
@@ -137,13 +174,8 @@ impl Dependencies {
             snapshots.push(Snapshot::take(path, Aspect::ModificationTime)?);
         }
         for file in BTreeSet::from_iter(&self.file) {
-            match file {
-                Named::File(path) => snapshots.push(Snapshot::take(path, Aspect::Contents)?),
-                Named::Descriptor(path) => {
-                    let contents = files::contents(path);
-                    digest.add("data", contents.map_err(|it| files::cannot_read(path, it))?);
-                }
-                Named::StandardInput => {}
+            if let Named::File(path) = file {
+                snapshots.push(Snapshot::take(path, Aspect::Contents)?);
             }
         }
         for Snapshot { path, aspect, state, .. } in &snapshots {

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use hostcache::__admin::streams::{do_outputs_meet, is_null};
+use serde::{Deserialize, Serialize};
 
-use super::input;
-use super::recording::Stream;
+use super::spool::Spool;
 use crate::failure::Failure;
 use crate::output::Format;
+use crate::stream::Stream;
 
 /// Where the C library looks for a program if `PATH` is not set.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Outputs {
     Apart,
     /// Both streams share a pipe, which alone keeps their order. They cannot be parted again.
@@ -28,8 +29,10 @@ pub struct Launch<'a> {
     /// The file that the name leads to. It is found once, so that what is keyed is what runs.
     found: Option<PathBuf>,
     pub outputs: Outputs,
+    /// The streams that the user sees on a terminal.
+    pub terminals: Vec<Stream>,
     /// What has been read from standard input, if the command cannot simply inherit that.
-    pub taken_input: Option<Vec<u8>>,
+    pub taken_input: Option<Spool>,
 }
 
 impl<'a> Launch<'a> {
@@ -37,7 +40,8 @@ impl<'a> Launch<'a> {
         let found = which::which_in(&words[0], Some(search_path()), ".").ok();
         let has_order = format == Format::Text && do_outputs_meet() && !is_null(io::stdout());
         let outputs = if has_order { Outputs::Merged } else { Outputs::Apart };
-        Self { words, found, outputs, taken_input: None }
+        let terminals = Stream::BOTH.into_iter().filter(|it| it.is_terminal()).collect();
+        Self { words, found, outputs, terminals, taken_input: None }
     }
 
     pub fn program(&self) -> Result<&Path, Failure> {
@@ -85,8 +89,8 @@ impl<'a> Launch<'a> {
         Ok(())
     }
 
-    /// Returns the command, and the pipes that it writes to.
-    pub fn spawn(&mut self) -> Result<(Child, Vec<(Stream, PipeReader)>), Failure> {
+    /// Returns the command, and the pipes that it writes to. It is not given the taken input yet.
+    pub fn spawn(&self) -> Result<(Child, Vec<(Stream, PipeReader)>), Failure> {
         let spawned = match self.connect(self.command()?) {
             // A script with no `#!` line is the shell's to run, as `exec` has it too.
             #[cfg(unix)]
@@ -101,7 +105,7 @@ impl<'a> Launch<'a> {
     }
 
     /// It consumes `command`, whose ends of the pipes would otherwise keep them open.
-    fn connect(&mut self, mut command: Command) -> io::Result<(Child, Vec<(Stream, PipeReader)>)> {
+    fn connect(&self, mut command: Command) -> io::Result<(Child, Vec<(Stream, PipeReader)>)> {
         let (reader, stdout) = io::pipe()?;
         let mut pipes = vec![(Stream::Stdout, reader)];
         let stderr = match self.outputs {
@@ -113,11 +117,7 @@ impl<'a> Launch<'a> {
             }
         };
         let stdin = if self.taken_input.is_some() { Stdio::piped() } else { Stdio::inherit() };
-        let mut child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?;
-        if let Some((pipe, taken)) = child.stdin.take().zip(self.taken_input.take()) {
-            input::feed(pipe, taken)?;
-        }
-        Ok((child, pipes))
+        Ok((command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?, pipes))
     }
 }
 
