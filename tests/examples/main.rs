@@ -18,7 +18,9 @@ fn run_with(example: &str, arguments: &[&str]) -> Vec<String> {
         .map(|folder| folder.join(format!("examples/{example}{}", std::env::consts::EXE_SUFFIX)))
         .find(|program| program.is_file())
         .expect("the example is not built: run `cargo build --examples`");
-    let output = Command::new(program).args(arguments).output().unwrap();
+    let home = tempfile::tempdir().unwrap();
+    let output =
+        Command::new(program).args(arguments).env("HOSTCACHE_HOME", home.path()).output().unwrap();
     let [printed, errors] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{example}: {}\n{printed}{errors}", output.status);
@@ -54,9 +56,25 @@ fn fifty_rejected_copies_of_token_refresh_once() {
 }
 
 #[test]
+fn download_keeps_no_part_fetches_once_for_all_and_revalidates() {
+    let expected = [
+        "cut short: the download ended after 4194304 of 8388608 bytes; the server answered 200",
+        "copy 0: read 8388608 bytes",
+        "copy 1: read 8388608 bytes",
+        "copy 2: read 8388608 bytes",
+        "copy 3: read 8388608 bytes",
+        "4 copies: the server answered 200",
+        "revalidated: 8388608 bytes; the server answered 304",
+    ];
+    assert_eq!(run("download"), expected);
+}
+
+#[test]
 fn lock_does_its_job_under_the_lock() {
     let lines = run("lock");
     assert_eq!(lines.len(), 3, "{lines:#?}");
+    let real = hostcache::Directory::user_path("hostcache-examples").unwrap();
+    assert!(!lines[0].ends_with(real.to_str().unwrap()), "{lines:#?}");
     assert!(lines[1].ends_with("is writing the report"), "{lines:#?}");
     assert!(lines[2].starts_with("done"), "{lines:#?}");
 }

@@ -3,6 +3,7 @@
 #[path = "../../support/mod.rs"]
 mod support;
 
+mod blobs;
 mod chart;
 mod embedded;
 mod end_to_end;
@@ -19,6 +20,7 @@ fn main() {
             ("misses", memory::misses),
             ("ratios", memory::ratios),
             ("embedded", embedded::embedded),
+            ("blobs", blobs::blobs),
             ("stores", parts::stores),
             ("locks", parts::locks),
             ("delivery", parts::delivery),
