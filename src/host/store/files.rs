@@ -125,7 +125,7 @@ impl Files {
         let is_written = shards.with_disk_space((name, value.len() as u64), now, || {
             shards.edit(index, IfEmpty::Create, now, |writer| write(writer, &record))
         })?;
-        shards.shrink(limit, shards.size(index).saturating_sub(size_before), name, now);
+        shards.shrink(limit, shards.size(index).saturating_sub(size_before), Some(name), now);
         Ok(is_written)
     }
 }

@@ -34,7 +34,13 @@ impl Shard {
 impl Shards {
     /// Steps towards `target`, with an effort in proportion to the `added` bytes. It frees what is
     /// dead first, and then roughly the coldest records. Call it with no shard locked.
-    pub(super) fn shrink(&self, target: u64, added: u64, spared: &Name<'_>, now: Timestamp) {
+    pub(super) fn shrink(
+        &self,
+        target: u64,
+        added: u64,
+        spared: Option<&Name<'_>>,
+        now: Timestamp,
+    ) {
         let (steps, mut is_spent) = (BASIC_STEPS + added / BYTES_PER_STEP, [false; SHARDS]);
         if self.total_size() > target {
             self.check_sizes();
@@ -102,7 +108,7 @@ impl Shards {
                 return Err(error);
             }
             let needed = len.saturating_add((attempt * PAGE_BYTES) as u64);
-            self.shrink(used.saturating_sub(needed), needed, name, now);
+            self.shrink(used.saturating_sub(needed), needed, Some(name), now);
         }
         write()
     }
@@ -148,7 +154,7 @@ impl Shards {
 
 impl Writer<'_> {
     /// Takes one step, and says whether another could be of use.
-    fn shrink(&self, evict: Evict, spared: &Name<'_>) -> Result<bool, Stop> {
+    fn shrink(&self, evict: Evict, spared: Option<&Name<'_>>) -> Result<bool, Stop> {
         let (shard, alive) = (self.shard, Cell::new(None));
         if shard.get(Field::LargeBytes) / 2 > self.shards.limit() || shard.used_words() == 0 {
             // A count that damage has raised would keep the whole store empty.
@@ -175,10 +181,13 @@ impl Writer<'_> {
             if was_reaping_due || shard.get(Field::LargeBytes) < large_before {
                 return Ok(true);
             }
+            if shard.get(Field::Tail) == start && !self.has_evictable(spared) {
+                return Ok(false);
+            }
             if shard.get(Field::Tail).wrapping_sub(start) >= used {
                 return Ok(used > 0 && evict == Evict::Unused);
             }
-            let outcome = self.advance_tail(evict, Some(spared), &alive)?;
+            let outcome = self.advance_tail(evict, spared, &alive)?;
             shard.show_progress();
             // Among large values, each step must choose the oldest of all shards again.
             let tail = Head::live_at(shard.log(), shard.log().place_of(shard.get(Field::Tail)));
@@ -186,6 +195,12 @@ impl Writer<'_> {
                 return Ok(true);
             }
         }
+    }
+
+    fn has_evictable(&self, spared: Option<&Name<'_>>) -> bool {
+        let is_spared =
+            |at, head: Head| spared.is_some_and(|it| head.has_name(self.shard.log(), at, it));
+        self.shard.heads().any(|(at, head)| !is_pinned(head.kind) && !is_spared(at, head))
     }
 
     /// The disk has no room even for a smaller file.

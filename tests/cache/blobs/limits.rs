@@ -29,6 +29,27 @@ fn loads_make_room_as_they_grow() {
 }
 
 #[test]
+fn replacing_a_large_blob_evicts_no_more_than_it_must() {
+    /// Checks the room that blobs take once it has been read to its end.
+    struct Last<'a>(&'a str);
+    impl Read for Last<'_> {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            assert!(blob_bytes(self.0) <= LIMIT);
+            Ok(0)
+        }
+    }
+    let (sandbox, bytes) = (Sandbox::new(), pattern(3 * MIB));
+    let blobs = limited(&sandbox.root);
+    load(&blobs, "small", "v1");
+    for _ in 0..2 {
+        load(&blobs, "large", &bytes);
+        blobs.expire("large").unwrap();
+    }
+    assert_eq!(read(&blobs, "small"), "v1");
+    blobs.set("large", bytes.chain(Last(&sandbox.root))).unwrap();
+}
+
+#[test]
 fn a_blob_past_the_limit_is_given_to_its_caller_and_counted() {
     let (sandbox, bytes) = (Sandbox::new(), pattern(5 * MIB));
     let blobs = limited(&sandbox.root);

@@ -52,6 +52,21 @@ fn a_file_that_is_handed_over_no_longer_changes_with_its_source() {
 }
 
 #[test]
+fn a_blob_can_be_made_from_another_or_from_a_link() {
+    let sandbox = Sandbox::new();
+    let (blobs, built) = (open(&sandbox.root), sandbox.path("built"));
+    let held = load(&blobs, "held", "v1");
+    blobs.get_or_load("taken", |out| out.take_file(held.path())).unwrap();
+    blobs.get_or_load("copied", |out| fs::copy(held.path(), out.path()).map(drop)).unwrap();
+    fs::write(&built, "v1").unwrap();
+    let link =
+        |out: &mut BlobWriter| fs::remove_file(out.path()).and(fs::hard_link(&built, out.path()));
+    blobs.get_or_load("linked", link).unwrap();
+    fs::write(&built, "v2").unwrap();
+    assert_eq!(["held", "taken", "copied", "linked"].map(|key| read(&blobs, key)), ["v1"; 4]);
+}
+
+#[test]
 fn a_failure_that_the_loader_ignores_still_fails_the_load() {
     let sandbox = Sandbox::new();
     let blobs = open(&sandbox.root);

@@ -13,6 +13,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_micros(50);
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
+static FORKS_ON_EITHER_SIDE: AtomicU64 = AtomicU64::new(0);
 
 // Each side raises its own count and then reads the other's, so they never both go ahead.
 static FORKING: AtomicUsize = AtomicUsize::new(0);
@@ -30,10 +31,12 @@ pub(crate) fn count_forks() {
         }
     }
     extern "C" fn in_parent() {
+        FORKS_ON_EITHER_SIDE.fetch_add(1, Ordering::SeqCst);
         FORKING.fetch_sub(1, Ordering::SeqCst);
     }
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Ordering::Relaxed);
+        FORKS_ON_EITHER_SIDE.fetch_add(1, Ordering::SeqCst);
         DISRUPTIONS.fetch_add(1, Ordering::SeqCst);
         FORKING.store(0, Ordering::SeqCst);
         HOLDING_OFF.store(DEPTH.get().min(1), Ordering::SeqCst);
@@ -50,6 +53,11 @@ pub(crate) fn count_forks() {
 #[inline]
 pub(crate) fn forks() -> u64 {
     FORKS.load(Ordering::Relaxed)
+}
+
+/// A number that a fork raises in both processes, which then share their open files.
+pub(crate) fn forks_on_either_side() -> u64 {
+    FORKS_ON_EITHER_SIDE.load(Ordering::SeqCst)
 }
 
 /// No other thread forks while this lives. It stays on its thread.

@@ -21,7 +21,7 @@ pub(super) use bus_errors::{catch_bus_errors, map_file_at};
 pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_steady_millis, coarse_wall_time};
 pub(crate) use files::{Handle, file_info, may_replace, path_id, read_exact_at};
 pub(crate) use filesystem::filesystem;
-pub(crate) use fork::{count_forks, forks, hold_off_forks};
+pub(crate) use fork::{count_forks, forks, forks_on_either_side, hold_off_forks};
 pub(super) use limits::limit_on;
 pub(crate) use local_place::{local_bases, local_place};
 pub(crate) use power::{boot_id, flush_file, flush_folder, start_flush};

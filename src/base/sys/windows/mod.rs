@@ -46,6 +46,10 @@ fn since_unix_epoch(time: FILETIME) -> Duration {
 pub(crate) fn count_forks() {}
 
 #[inline]
+pub(crate) fn forks_on_either_side() -> u64 {
+    0
+}
+
 pub(crate) fn forks() -> u64 {
     0
 }

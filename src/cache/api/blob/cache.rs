@@ -18,7 +18,7 @@ use crate::cache::engine::load::{Purpose, Request, Start, only_answer};
 use crate::cache::engine::write::on_panic;
 use crate::cache::model::record::Record;
 use crate::host::store::blobs::BlobStore;
-use crate::{Answer, Error, ErrorKind, Event, LoadError, Options, Result, Stats};
+use crate::{Answer, Entry, Error, ErrorKind, Event, LoadError, Options, Result, Stats};
 
 /// How often reads look for the files of processes that were killed. Loads and writes always do.
 const SWEEP_MILLIS: u64 = 250;
@@ -150,12 +150,12 @@ impl BlobCache {
         key: &str,
         loader: impl FnOnce(&mut BlobWriter) -> Result<(), E>,
     ) -> Result<Answer<Blob>, LoadError<E>> {
-        let guard = match self.start(key)? {
+        let mut guard = match self.start(key)? {
             Start::Answered(answers) => return Ok(only_answer(answers)?),
             Start::MustLoad(load) => LoadGuard(load),
         };
-        let mut writer = match self.store.create(key) {
-            Ok(file) => self.writer(Draft::new(file), guard),
+        let mut writer = match self.draft_for(guard.entry()) {
+            Ok(draft) => self.writer(draft, guard),
             Err(error) => return guard.fail().ok_or(error.into()),
         };
         let inside = writer.guard.0.enter();
@@ -172,7 +172,7 @@ impl BlobCache {
     /// # Errors
     /// Fails where the cache would fail in [`get_or_load`](Self::get_or_load).
     pub fn begin_load(&self, key: &str) -> Result<BlobLookup> {
-        self.lookup(key, self.start(key)?)
+        self.lookup(self.start(key)?)
     }
 
     /// Like [`begin_load`](Self::begin_load), but returns `None` at once while another caller is
@@ -193,7 +193,7 @@ impl BlobCache {
     ) -> Result<Option<BlobLookup>> {
         let keys = [key];
         let start = self.request(&keys)?.accepting(is_usable).start_as(blocking)?;
-        start.map(|start| self.lookup(key, start)).transpose()
+        start.map(|start| self.lookup(start)).transpose()
     }
 
     fn request<'a>(&'a self, keys: &'a [&'a str; 1]) -> Result<Request<'a, Blob>> {
@@ -216,13 +216,18 @@ impl BlobCache {
         self.request(&[key])?.waiting_while(&has_advanced).start()
     }
 
-    fn lookup(&self, key: &str, start: Start<Blob>) -> Result<BlobLookup> {
+    fn lookup(&self, start: Start<Blob>) -> Result<BlobLookup> {
         Ok(match start {
             Start::Answered(answers) => BlobLookup::Hit(only_answer(answers)?.into_value()),
             Start::MustLoad(load) => {
-                BlobLookup::Miss(self.writer(Draft::new(self.store.create(key)?), LoadGuard(load)))
+                let mut guard = LoadGuard(load);
+                BlobLookup::Miss(self.writer(self.draft_for(guard.entry())?, guard))
             }
         })
+    }
+
+    fn draft_for(&self, entry: &Entry<Blob>) -> Result<Draft> {
+        self.store.create(entry.key(), entry.previous().map(Blob::len)).map(Draft::new)
     }
 
     fn writer(&self, draft: Draft, guard: LoadGuard<Blob>) -> BlobWriter {
@@ -240,7 +245,7 @@ impl BlobCache {
             Error::new(ErrorKind::Io, format!("cannot read the new blob: {cause}")).caused_by(cause)
         };
         let write = || {
-            let mut draft = Draft::new(self.store.create(key)?);
+            let mut draft = Draft::new(self.store.create(key, None)?);
             draft.copy_from(source, unreadable)?;
             Ok((draft.finish()?, draft))
         };

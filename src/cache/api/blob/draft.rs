@@ -8,6 +8,7 @@ use super::checksums::{CHUNK_BYTES, Checksums};
 use super::reader::Blob;
 use crate::base::sys;
 use crate::host::store::blobs::NewFile;
+use crate::parts::blob::BlobId;
 use crate::{Error, Result};
 
 const COPIED_AT_ONCE: usize = 256 << 10;
@@ -74,13 +75,15 @@ impl Draft {
         if is_ours {
             return self.file.reopen();
         }
-        if self.file.try_move_from(path)? {
+        // Others may hold a blob, of this cache or of another.
+        let is_blob = path.file_name().and_then(|name| BlobId::parse(name.to_str()?)).is_some();
+        if !is_blob && self.file.try_move_from(path)? {
             return Ok(());
         }
         let source = File::open(path).map_err(failed)?;
         self.file.file().set_len(0).and(self.file.seek(SeekFrom::Start(0))).map_err(failed)?;
         self.copy_from(source, failed)?;
-        fs::remove_file(path).map_err(failed)
+        if is_blob { Ok(()) } else { fs::remove_file(path).map_err(failed) }
     }
 
     /// Whether there is nothing in it, and nothing has gone wrong.

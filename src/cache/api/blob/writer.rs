@@ -62,7 +62,8 @@ impl BlobWriter {
     }
 
     /// Makes the finished file at `path` the blob, in place of anything written so far. The file is
-    /// moved, or if it cannot simply be moved, it is copied and then deleted.
+    /// moved, or if it cannot simply be moved, it is copied and then deleted. A blob's own file is
+    /// only copied.
     ///
     /// # Errors
     /// Fails if `path` is not a regular file, or cannot be read or deleted.

@@ -11,7 +11,7 @@ use crossbeam_channel::RecvTimeoutError;
 use super::held::HeldFile;
 use super::pending::{EXPECTED_SUFFIX, PENDING, shard_of_blob};
 use crate::base::process::{Origin, random};
-use crate::base::sys::{self, FileRole, OpenMode, shares};
+use crate::base::sys::{self, FileInfo, FileRole, OpenMode, shares};
 use crate::host::flock;
 use crate::host::folder::Folder;
 use crate::host::store::files::Files;
@@ -33,6 +33,8 @@ const HEARTBEAT: Duration = Duration::from_millis(50);
 pub(crate) struct NewFile {
     files: Arc<Files>,
     name: Name<'static>,
+    /// The length of the key's blob if the loader holds it. Evicting that would free nothing.
+    previous_len: Option<u64>,
     folder: Folder,
     pub(crate) path: PathBuf,
     file: File,
@@ -84,6 +86,7 @@ impl NewFile {
         files: &Arc<Files>,
         shards: &Arc<Shards>,
         name: Name<'static>,
+        previous_len: Option<u64>,
     ) -> Result<Self> {
         let create = || {
             let note = Note::create(shards, name.hash)?;
@@ -96,7 +99,18 @@ impl NewFile {
         shards.sweep_blobs();
         let (note, folder, file) = shards.with_disk_space((&name, 0), files.clock.now(), create)?;
         let (files, path) = (files.clone(), folder.path.join(note.id.to_string()));
-        Ok(Self { files, name, folder, path, file, position: 0, reserved: 0, expected: None, note })
+        Ok(Self {
+            files,
+            name,
+            previous_len,
+            folder,
+            path,
+            file,
+            position: 0,
+            reserved: 0,
+            expected: None,
+            note,
+        })
     }
 
     fn failed<'a>(&'a self, operation: &'a str) -> impl Fn(io::Error) -> Error + 'a {
@@ -164,8 +178,14 @@ impl NewFile {
         let others = shards.sweep_blobs().loads.into_iter().filter(|it| it.id != self.note.id);
         let rooms = others.filter_map(|load| room_for(load.written, load.expected));
         let target = limit.saturating_sub(rooms.fold(ours, u64::saturating_add));
+        let target = target.saturating_add(self.previous_len.unwrap_or(0));
         let excess = shards.total_size().saturating_sub(target);
-        shards.shrink(target, excess, &self.name, self.files.clock.now());
+        shards.shrink(
+            target,
+            excess,
+            self.previous_len.and(Some(&self.name)),
+            self.files.clock.now(),
+        );
         ours
     }
 
@@ -182,11 +202,25 @@ impl NewFile {
     /// Goes on at the end of whatever another program has left at the path.
     pub(crate) fn reopen(&mut self) -> Result<()> {
         let open = |mode| self.folder.open(&self.note.id.to_string(), mode);
-        let opened = open(OpenMode::ReadWrite).or_else(|_| open(OpenMode::Read))?;
-        self.file = opened.ok_or_else(|| self.vanished())?.0;
+        self.file = match open(OpenMode::ReadWrite) {
+            Ok(Some((file, info))) if info.links == 1 => file,
+            // A file that has another name could change under its readers.
+            _ => self.replace_with_copy(open(OpenMode::Read)?.ok_or_else(|| self.vanished())?)?,
+        };
         self.seek(SeekFrom::End(0)).map_err(self.failed("read"))?;
         self.make_room(self.position);
         Ok(())
+    }
+
+    fn replace_with_copy(&self, (mut original, info): (File, FileInfo)) -> Result<File> {
+        let (folder, name) = (&self.folder, self.note.id.to_string());
+        folder.remove(&name)?;
+        let copy = || {
+            shares::check_file_size(info.len)?;
+            let mut copy = folder.handle.create_file(&name, &folder.sharing, FileRole::Data)?;
+            io::copy(&mut original, &mut copy).map(|_| copy)
+        };
+        self.with_heartbeat(info.len, copy).map_err(self.failed("copy"))
     }
 
     fn vanished(&self) -> Error {

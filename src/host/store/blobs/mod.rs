@@ -34,8 +34,10 @@ impl BlobStore {
         Ok(Self(files))
     }
 
-    pub(crate) fn create(&self, key: &str) -> Result<NewFile> {
-        self.0.folder.run(|shards| NewFile::create(&self.0, shards, name_of(key).into_owned()))
+    /// `previous_len` is that of the key's present blob, if the caller holds it.
+    pub(crate) fn create(&self, key: &str, previous_len: Option<u64>) -> Result<NewFile> {
+        let name = name_of(key).into_owned();
+        self.0.folder.run(|shards| NewFile::create(&self.0, shards, name.clone(), previous_len))
     }
 
     #[cfg(feature = "cli")]

@@ -199,6 +199,10 @@ impl Shards {
     pub(in crate::host::store) fn discard_strays(&self) -> Result<()> {
         for index in 0..SHARDS {
             let files = self.large_files(index);
+            // Windows moves a file aside that it cannot delete yet.
+            for folder in self.large_folder(index)?.iter() {
+                files.iter().for_each(|name| folder.remove_if_abandoned(name));
+            }
             let ids: Vec<_> = files.iter().filter_map(|name| BlobId::parse(name)).collect();
             let discard = |writer: &Writer<'_>| {
                 let blobs = writer.shard.heads().filter_map(|(_, head)| head.blob);
