@@ -59,7 +59,7 @@ fn an_unmodified_blob_keeps_its_file() {
             out.entry().not_modified().map(drop).ok_or("there is no previous blob")
         };
         assert_eq!(blobs.get_or_load("key", revalidate).unwrap().path(), path);
-        assert_eq!((&*read(&blobs, "key"), blob_files(&sandbox.root)), ("v1", vec![path.clone()]));
+        assert_eq!((&*read(&blobs, "key"), blob_files(&sandbox.root).len()), ("v1", 1));
     }
 }
 

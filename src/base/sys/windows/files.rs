@@ -160,7 +160,9 @@ impl Handle {
     /// Removes a file or an empty directory. The name is free at once, even if the file is open.
     pub(crate) fn remove(&self, name: &str) -> io::Result<()> {
         let delete = |path: PathBuf| {
-            fs::remove_file(&path).or_else(|error| fs::remove_dir(&path).map_err(|_| error))
+            let removed = fs::remove_file(&path);
+            removed
+                .or_else(|error| fs::remove_dir(&path).or(remove_read_only(&path)).or(Err(error)))
         };
         if is_temporary(name) {
             return delete(self.path.join(name));
@@ -180,6 +182,14 @@ impl Handle {
         };
         Ok(fs::read_dir(&self.path)?.filter_map(move |entry| entry.map(name).transpose()))
     }
+}
+
+/// Older systems delete no file that is read-only, as a blob is.
+fn remove_read_only(path: &Path) -> io::Result<()> {
+    let mut permissions = fs::symlink_metadata(path)?.permissions();
+    #[allow(clippy::permissions_set_readonly_false, reason = "it grants nothing on Windows")]
+    permissions.set_readonly(false);
+    fs::set_permissions(path, permissions).and_then(|()| fs::remove_file(path))
 }
 
 fn unless_present(created: io::Result<()>) -> io::Result<()> {

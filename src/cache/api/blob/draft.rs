@@ -57,6 +57,7 @@ impl Draft {
 
     pub(super) fn share_path(&mut self) -> &Path {
         self.checksums = None;
+        self.file.close();
         &self.file.path
     }
 
@@ -75,13 +76,15 @@ impl Draft {
         if is_ours {
             return self.file.reopen();
         }
+        self.file.resume()?;
         // Others may hold a blob, of this cache or of another.
         let is_blob = path.file_name().and_then(|name| BlobId::parse(name.to_str()?)).is_some();
         if !is_blob && self.file.try_move_from(path)? {
             return Ok(());
         }
         let source = File::open(path).map_err(failed)?;
-        self.file.file().set_len(0).and(self.file.seek(SeekFrom::Start(0))).map_err(failed)?;
+        self.file.file()?.set_len(0).map_err(failed)?;
+        self.file.seek(SeekFrom::Start(0))?;
         self.copy_from(source, failed)?;
         if is_blob { Ok(()) } else { fs::remove_file(path).map_err(failed) }
     }
@@ -104,7 +107,7 @@ impl Draft {
             while checksums.covered() < len {
                 let at = checksums.covered();
                 buffer.resize((len - at).min(CHUNK_BYTES as u64) as usize, 0);
-                sys::read_exact_at(new.file(), &mut buffer, at)
+                sys::read_exact_at(new.file()?, &mut buffer, at)
                     .map_err(|cause| Error::io("read", &new.path, cause))?;
                 checksums.note_write(at, &buffer);
             }

@@ -124,7 +124,7 @@ impl Write for BlobWriter {
 
 impl Seek for BlobWriter {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.draft.file.seek(to)
+        Ok(self.draft.file.seek(to)?)
     }
 }
 

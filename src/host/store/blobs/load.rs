@@ -37,7 +37,8 @@ pub(crate) struct NewFile {
     previous_len: Option<u64>,
     folder: Folder,
     pub(crate) path: PathBuf,
-    file: File,
+    /// `None` while another program may be using it, which on Windows it could not do otherwise.
+    file: Option<File>,
     position: u64,
     /// The store has room for the file up to here.
     reserved: u64,
@@ -105,7 +106,7 @@ impl NewFile {
             previous_len,
             folder,
             path,
-            file,
+            file: Some(file),
             position: 0,
             reserved: 0,
             expected: None,
@@ -117,8 +118,22 @@ impl NewFile {
         move |cause| Error::io(operation, &self.path, cause)
     }
 
-    pub(crate) fn file(&self) -> &File {
-        &self.file
+    pub(crate) fn file(&self) -> Result<&File> {
+        self.file.as_ref().ok_or_else(|| self.vanished())
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.file = None;
+    }
+
+    /// Goes on from the same position, if the file was closed.
+    pub(crate) fn resume(&mut self) -> Result<()> {
+        if self.file.is_none() {
+            let position = self.position;
+            self.reopen()?;
+            self.seek(SeekFrom::Start(position))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn position(&self) -> u64 {
@@ -126,7 +141,7 @@ impl NewFile {
     }
 
     pub(crate) fn len(&self) -> Result<u64> {
-        Ok(self.file.metadata().map_err(self.failed("measure"))?.len())
+        Ok(self.file()?.metadata().map_err(self.failed("measure"))?.len())
     }
 
     /// Tells waiters, and loads that are making room, how long the file will be.
@@ -137,23 +152,26 @@ impl NewFile {
         staged.rename_into(&pending, &format!("{}{EXPECTED_SUFFIX}", self.note.id))
     }
 
-    pub(crate) fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.file.seek(to).inspect(|position| self.position = *position)
+    pub(crate) fn seek(&mut self, to: SeekFrom) -> Result<u64> {
+        self.resume()?;
+        self.position = self.file()?.seek(to).map_err(self.failed("seek in"))?;
+        Ok(self.position)
     }
 
     /// Writes some of `bytes`, and says how many.
     pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<usize> {
+        self.resume()?;
         let bytes = &bytes[..bytes.len().min(LONGEST_STEP as usize)];
         let end = self.position.saturating_add(bytes.len() as u64);
         if end > self.reserved {
             shares::check_file_size(end).map_err(self.failed("write"))?;
             // The flush at the end then finds little left to do.
-            sys::start_flush(&self.file, self.position);
+            sys::start_flush(self.file()?, self.position);
             self.reserved = self.make_room(end).min(shares::file_bytes());
         }
         let to_come = self.expected.unwrap_or(0).max(end) - self.position;
         let write = || loop {
-            match (&self.file).write(bytes) {
+            match self.file()?.write(bytes) {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 written => return written.map_err(self.failed("write")),
             }
@@ -191,8 +209,8 @@ impl NewFile {
 
     /// Moves the file at `path` into this one's place, if that makes it ours in every way.
     pub(crate) fn try_move_from(&mut self, path: &Path) -> Result<bool> {
-        let mode = self.file.metadata().map_err(self.failed("measure"))?.permissions();
-        if !sys::may_replace(path, &self.file) || std::fs::rename(path, &self.path).is_err() {
+        let mode = self.file()?.metadata().map_err(self.failed("measure"))?.permissions();
+        if !sys::may_replace(path, self.file()?) || std::fs::rename(path, &self.path).is_err() {
             return Ok(false);
         }
         std::fs::set_permissions(&self.path, mode).map_err(self.failed("take over"))?;
@@ -202,12 +220,13 @@ impl NewFile {
     /// Goes on at the end of whatever another program has left at the path.
     pub(crate) fn reopen(&mut self) -> Result<()> {
         let open = |mode| self.folder.open(&self.note.id.to_string(), mode);
-        self.file = match open(OpenMode::ReadWrite) {
+        let file = match open(OpenMode::ReadWrite) {
             Ok(Some((file, info))) if info.links == 1 => file,
             // A file that has another name could change under its readers.
             _ => self.replace_with_copy(open(OpenMode::Read)?.ok_or_else(|| self.vanished())?)?,
         };
-        self.seek(SeekFrom::End(0)).map_err(self.failed("read"))?;
+        self.file = Some(file);
+        self.seek(SeekFrom::End(0))?;
         self.make_room(self.position);
         Ok(())
     }
@@ -253,8 +272,8 @@ impl NewFile {
 
     /// Makes the file read-only and durable, so that a record may name it.
     pub(crate) fn seal(&self, len: u64) -> Result<HeldFile> {
-        self.folder.sharing.make_read_only(&self.file).map_err(self.failed("protect"))?;
-        self.file.sync_data().map_err(self.failed("flush"))?;
+        self.folder.sharing.make_read_only(self.file()?).map_err(self.failed("protect"))?;
+        self.file()?.sync_data().map_err(self.failed("flush"))?;
         let held = HeldFile::open(self.note.shards.clone(), BlobFile { id: self.note.id, len })?;
         held.ok_or_else(|| self.vanished())
     }
