@@ -28,6 +28,7 @@ impl Timestamp {
 }
 
 /// Whole milliseconds, rounded down.
+#[inline]
 pub(crate) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
@@ -41,6 +42,7 @@ impl From<SystemTime> for Timestamp {
 impl Add<Duration> for Timestamp {
     type Output = Self;
 
+    #[inline]
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(millis(duration)))
     }
@@ -49,6 +51,7 @@ impl Add<Duration> for Timestamp {
 impl Sub for Timestamp {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -145,9 +148,10 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
+    #[inline]
     pub(crate) fn now(&self) -> Timestamp {
         match self {
-            Self::System => SystemTime::now().into(),
+            Self::System => Timestamp(millis(sys::wall_time())),
             Self::Test(clock) => clock.now().into(),
         }
     }
@@ -155,14 +159,8 @@ impl Clock {
     /// A time that is no earlier than [`now`](Self::now), close to it, and cheaper to read.
     #[inline]
     pub(crate) fn at_latest(&self) -> Timestamp {
-        self.at_latest_in(Tick::now())
-    }
-
-    /// The same, for a caller that has just read the system's clock.
-    #[inline]
-    pub(crate) fn at_latest_in(&self, tick: Tick) -> Timestamp {
         match self {
-            Self::System => tick.at_latest(),
+            Self::System => Tick::now().at_latest(),
             Self::Test(_) => self.now(),
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod atomic;
+pub(crate) mod batch;
 pub(crate) mod build;
 pub(crate) mod bytes;
 pub(crate) mod circle;

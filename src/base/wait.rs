@@ -13,7 +13,11 @@ pub(crate) struct Deadline(Instant);
 
 impl Deadline {
     pub(crate) fn after(timeout: Duration) -> Self {
-        Self(Instant::now() + timeout.min(LONGEST_WAIT))
+        Self::counted_from(Instant::now(), timeout)
+    }
+
+    pub(crate) fn counted_from(start: Instant, timeout: Duration) -> Self {
+        Self(start + timeout.min(LONGEST_WAIT))
     }
 
     pub(crate) fn remaining(self) -> Duration {
@@ -61,6 +65,7 @@ impl Backoff {
 }
 
 /// A uniformly random duration below `limit`.
+#[inline]
 pub(crate) fn jitter(limit: Duration) -> Duration {
     match limit.min(LONGEST_WAIT).as_nanos() as u64 {
         0 => Duration::ZERO,

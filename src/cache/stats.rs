@@ -54,8 +54,8 @@ macro_rules! events {
                 Stats {
                     l1_entries,
                     l1_hits: self.hits(),
-                    dropped_events: self.counts[DROPPED_EVENTS].load(Relaxed),
-                    $($field: self.counts[EventKind::$kind as usize].load(Relaxed),)+
+                    dropped_events: self.total(DROPPED_EVENTS),
+                    $($field: self.total(EventKind::$kind as usize),)+
                 }
             }
         }
@@ -151,20 +151,20 @@ pub(crate) struct Refusal;
 const EXPORT_SHARE: u64 = 64;
 const MOST_UNEXPORTED: u64 = 4096;
 
-/// On a cache line of its own, so that a hit writes nothing that is shared.
+/// On cache lines of their own, so that counting writes nothing that is shared.
 #[derive(Default)]
 #[repr(align(128))]
-struct ThreadHits {
-    /// Only their thread writes these two.
+struct ThreadCounts {
+    /// Only their thread writes these three.
     count: AtomicU64,
     export_at: AtomicU64,
+    events: [AtomicU64; NAMES.len()],
     exported: AtomicU64,
 }
 
 pub(crate) struct Observer {
     pub(crate) cache: String,
-    hits: ThreadLocal<ThreadHits>,
-    counts: [AtomicU64; NAMES.len()],
+    threads: ThreadLocal<ThreadCounts>,
     /// Where the processes on a directory add up their counts.
     shared_log: Option<Arc<SharedLog>>,
     /// The process whose hits these are, as a count of forks.
@@ -179,8 +179,7 @@ impl Observer {
     pub(crate) fn new(cache: &str, shared_log: Option<Arc<SharedLog>>) -> Arc<Self> {
         let observer = Arc::new(Self {
             cache: cache.to_owned(),
-            hits: ThreadLocal::new(),
-            counts: std::array::from_fn(|_| AtomicU64::new(0)),
+            threads: ThreadLocal::new(),
             shared_log,
             counted_in: sys::forks().into(),
             #[cfg(feature = "metrics")]
@@ -196,8 +195,7 @@ impl Observer {
 
     #[inline]
     pub(crate) fn count_hit(&self) {
-        // Unlike the second call, the first is inlined.
-        let hits = self.hits.get().unwrap_or_else(|| self.hits.get_or_default());
+        let hits = self.own_counts();
         let count = hits.count.load(Relaxed) + 1;
         hits.count.store(count, Relaxed);
         if count > hits.export_at.load(Relaxed) {
@@ -206,17 +204,27 @@ impl Observer {
         }
     }
 
+    #[inline(always)]
+    fn own_counts(&self) -> &ThreadCounts {
+        // Unlike the second call, the first is inlined.
+        self.threads.get().unwrap_or_else(|| self.threads.get_or_default())
+    }
+
+    fn total(&self, index: usize) -> u64 {
+        self.threads.iter().map(|counts| counts.events[index].load(Relaxed)).sum()
+    }
+
     pub(crate) fn hits(&self) -> u64 {
-        self.hits.iter().map(|hits| hits.count.load(Relaxed)).sum()
+        self.threads.iter().map(|hits| hits.count.load(Relaxed)).sum()
     }
 
     /// Hits reach the directory and the metrics in batches.
     pub(crate) fn export_hits(&self) {
-        self.hits.iter().for_each(|hits| self.export(hits));
+        self.threads.iter().for_each(|hits| self.export(hits));
     }
 
     #[cold]
-    fn export(&self, hits: &ThreadHits) {
+    fn export(&self, hits: &ThreadCounts) {
         let count = hits.count.load(Relaxed);
         let new = count.saturating_sub(hits.exported.fetch_max(count, Relaxed));
         if new > 0 && self.counted_in.load(Relaxed) == sys::forks() {
@@ -233,14 +241,17 @@ impl Observer {
         self.shared_log.iter().for_each(|_| call_at_exit(self));
     }
 
+    #[inline]
     fn add_to_total(&self, total: Total, amount: u64) {
         self.shared_log
             .iter()
             .for_each(|log| _ = log.get().total(total).fetch_add(amount, Relaxed));
     }
 
+    #[inline]
     fn count(&self, index: usize) {
-        self.counts[index].fetch_add(1, Relaxed);
+        let count = &self.own_counts().events[index];
+        count.store(count.load(Relaxed) + 1, Relaxed);
         #[cfg(feature = "metrics")]
         self.metrics[index].increment(1);
     }
@@ -252,7 +263,16 @@ impl Observer {
         receiver
     }
 
+    #[inline]
     pub(crate) fn record(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
+        if self.tally(kind) {
+            self.send(kind, key, error);
+        }
+    }
+
+    /// Counts an event, and says whether anyone listens.
+    #[inline]
+    fn tally(&self, kind: EventKind) -> bool {
         self.count(kind as usize);
         match kind {
             EventKind::L2Hit => self.add_to_total(Total::Hits, 1),
@@ -263,9 +283,10 @@ impl Observer {
             EventKind::NotStored => self.add_to_total(Total::NotStored, 1),
             _ => {}
         }
-        if !self.has_listeners.load(Relaxed) {
-            return;
-        }
+        self.has_listeners.load(Relaxed)
+    }
+
+    fn send(&self, kind: EventKind, key: Option<&str>, error: Option<&Error>) {
         let event = Event { kind, key: key.map(str::to_owned), error: error.cloned() };
         lock(&self.listeners).retain(|listener| match listener.try_send(event.clone()) {
             Ok(()) => true,
@@ -277,6 +298,15 @@ impl Observer {
         });
     }
 
+    /// For a key that takes some work to spell.
+    #[inline]
+    pub(crate) fn note_with<'a>(&self, kind: EventKind, key: impl FnOnce() -> &'a str) {
+        if self.tally(kind) {
+            self.send(kind, Some(key()), None);
+        }
+    }
+
+    #[inline]
     pub(crate) fn note(&self, kind: EventKind, key: &str) {
         self.record(kind, Some(key), None);
     }

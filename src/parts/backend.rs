@@ -233,8 +233,13 @@ pub(crate) trait Backend: Send + Sync {
     /// Takes the lease of each of these distinct keys.
     fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>>;
 
+    /// Whether [`read_claiming`](Self::read_claiming) ever claims.
+    fn claims_on_read(&self) -> bool {
+        false
+    }
+
     /// Reads `addresses`, of which the first is the entry of `key`. If that is absent, a backend
-    /// that saves a round trip by it also claims the key, as with [`IfHeld::Stop`].
+    /// that saves time by it also claims the key, as with [`IfHeld::Stop`].
     fn read_claiming(&self, _key: &str, addresses: &[Address<'_>]) -> Result<ClaimingRead> {
         Ok((self.read(addresses)?, None))
     }
@@ -289,8 +294,8 @@ pub(crate) trait Leases: Send {
     /// take, may be committed again.
     fn commit(&mut self, puts: &[Option<Put<'_>>]) -> Vec<Result<bool>>;
 
-    /// Has the commit count as refused unless the epoch's marker still has this `start`, if that
-    /// saves the caller a round trip. It says whether it will.
+    /// Says whether the caller need not check that the epoch's marker still has this `start`, because
+    /// it has, or because the commit will count as refused if it has not.
     fn require_epoch(&mut self, _start: &[u8]) -> bool {
         false
     }

@@ -53,10 +53,12 @@ const INTENT_MILLIS: u64 = 10_000;
 pub(crate) struct NameHash(pub(crate) u64);
 
 impl NameHash {
+    #[inline]
     pub(crate) fn of(name: impl AsRef<[u8]>) -> Self {
         Self(xxh3_64(name.as_ref()) >> (u64::BITS - HASH_BITS))
     }
 
+    #[inline]
     pub(crate) fn place_among(self, places: usize) -> usize {
         (self.0 % places as u64) as usize
     }

@@ -1,8 +1,9 @@
 //! Who holds a lease or is a member. It is only ever shown to an operator.
 
+use std::io::Write;
 use std::sync::LazyLock;
 
-use crate::base::clock::Clock;
+use crate::base::clock::Tick;
 #[cfg(feature = "cli")]
 use {crate::base::clock::Timestamp, std::time::SystemTime};
 
@@ -26,7 +27,12 @@ impl Claimant {
 
     /// The present time, and then this process.
     pub(crate) fn dated_text() -> String {
-        format!("{} {}", Clock::System.now().0, Self::text())
+        format!("{} {}", Tick::now().millis(), Self::text())
+    }
+
+    /// Appends the same, for a caller that has kept its [`text`](Self::text).
+    pub(crate) fn write_dated(text: &str, out: &mut Vec<u8>) {
+        write!(out, "{} {text}", Tick::now().millis()).ok();
     }
 
     #[cfg(feature = "cli")]

@@ -11,6 +11,7 @@ use rand::rngs::StdRng;
 
 const HEADER_WORDS: usize = 16;
 const CHECKSUM: usize = 3;
+const GHOST: u64 = 15;
 
 /// Spoils the checksum of one entry, and says whether the file was a shard that had one.
 ///
@@ -30,7 +31,8 @@ pub fn damage(path: &Path, random: &mut StdRng) -> io::Result<bool> {
     let start = random.random_range(0..index.len());
     Ok(index[start..].iter().chain(index).any(|slot| {
         let seen = load(slot);
-        let Some(at) = (seen as usize & ((1 << 38) - 1)).checked_sub(1) else { return false };
+        let place = (seen as usize & ((1 << 34) - 1)).checked_sub(1);
+        let Some(at) = place.filter(|_| seen >> 34 & 15 != GHOST) else { return false };
         let (word, is_entry) = (&log[(at + CHECKSUM) % log.len()], load(&log[at]) >> 46 & 7 == 0);
         let checksum = load(word);
         is_entry

@@ -149,7 +149,39 @@ fn finished_and_failed_creations_leave_no_lease() {
         let value = store.get_or_create(&index.to_string(), Expiry::never(), || outcome.clone());
         assert_eq!(value.is_ok(), outcome.is_ok());
     }
+    assert_eq!(files_named(&sandbox.root, "lease-").len(), 1, "the holder that all of them used");
+    drop(store);
     assert_eq!(files_named(&sandbox.root, "lease-").len(), 0);
+}
+
+#[test]
+fn a_process_that_exits_leaves_no_holder() {
+    let sandbox = Sandbox::new();
+    let create_and_exit = |parent: &Parent| {
+        let store = store(parent.argument(0));
+        store.get_or_create("key", Expiry::never(), || Ok::<_, ()>(vec![])).unwrap();
+        std::process::exit(0);
+    };
+    Child::spawn(&[&sandbox.root], create_and_exit).finish();
+    assert_eq!(files_named(&sandbox.root, "lease-").len(), 0);
+}
+
+#[test]
+fn a_scan_leaves_the_entries_that_are_in_use() {
+    // Packed, and each in a file of its own.
+    for (len, limit) in [(100, 2 << 20), (20_000, 8 << 20)] {
+        let sandbox = Sandbox::new();
+        let store = FileStore::builder(&sandbox.directory(), "store").max_bytes(limit as u64);
+        let (store, room) = (store.build().unwrap(), limit / (len + 100));
+        let is_hit = |key: &String| {
+            store.get(key).unwrap().ok_or_else(|| set(&store, key, vec![7; len])).is_ok()
+        };
+        let hot: Vec<_> = (0..room / 3).map(|key| format!("hot {key}")).collect();
+        (0..3).for_each(|_| hot.iter().for_each(|key| _ = is_hit(key)));
+        (0..4 * room).for_each(|key| _ = is_hit(&key.to_string()));
+        let kept = hot.iter().filter(|key| store.get(key).unwrap().is_some()).count();
+        assert!(kept * 10 >= hot.len() * 9, "{kept} of {} with {len} bytes", hot.len());
+    }
 }
 
 #[test]
@@ -179,7 +211,7 @@ fn the_leases_of_killed_creators_do_not_pile_up() {
     let store = store(&sandbox.root);
     crate::support::eventually("later creations sweep them", || {
         (0..100).for_each(|_| drop(store.get_or_create("key", Expiry::never(), || Err(()))));
-        files_named(&sandbox.root, "lease-").is_empty()
+        files_named(&sandbox.root, "lease-").len() == 1
     });
 }
 

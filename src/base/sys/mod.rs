@@ -3,6 +3,8 @@
 #![allow(unsafe_code)]
 
 mod counters;
+mod epochs;
+mod hash_table;
 mod mapping;
 pub(crate) mod shares;
 mod temporary;
@@ -15,6 +17,7 @@ mod windows;
 use std::time::{Duration, SystemTime};
 
 pub(crate) use counters::{Counters, Words};
+pub(crate) use hash_table::{Editor, HashTable, Hashed};
 pub(crate) use mapping::{Health, disruptions, mapped_files};
 pub(crate) use temporary::{is_temporary, temporary_name};
 pub(crate) use threads::{Activity, ThreadName};

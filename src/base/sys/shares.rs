@@ -13,8 +13,16 @@ pub(crate) fn mapped_bytes() -> u64 {
     limit_on(Resource::AddressSpace) / 4
 }
 
-/// For open folders, and as many again for dirty flags.
-pub(crate) fn descriptors() -> usize {
+/// For open folders. With the idle holders of leases, they take as many as dirty flags do.
+pub(crate) fn folders() -> usize {
+    dirty_flags() - idle_holders()
+}
+
+pub(crate) fn idle_holders() -> usize {
+    dirty_flags() / 4
+}
+
+pub(crate) fn dirty_flags() -> usize {
     usize::try_from(limit_on(Resource::Descriptors) / 8).unwrap_or(usize::MAX).max(1)
 }
 

@@ -203,7 +203,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
 
     /// How much longer the load that is under way may take before it seems to hang.
     fn patience_for(&self, watch: &KeyWatch) -> Option<Duration> {
-        self.options.patience().checked_sub(self.engine.l1.current_load(watch)?.at.elapsed())
+        self.options.patience().checked_sub(self.engine.l1.current_load(watch)?.elapsed())
     }
 
     fn await_other_job(&self, key: &str, limit: Deadline) {

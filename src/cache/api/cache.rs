@@ -188,7 +188,10 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
     ) -> Result<Answer<V>, LoadError<E>> {
         check_key(key)?;
-        Request::new(&self.engine, &[key], &self.options, Purpose::Answer).start()?.run_one(loader)
+        let Self { engine, options } = self;
+        engine.load_unshared(key, options, loader).unwrap_or_else(|loader| {
+            Request::new(engine, &[key], options, Purpose::Answer).start()?.run_one(loader)
+        })
     }
 
     /// Stores `value`. If a load of `key` is under way, its result is not stored.
@@ -274,7 +277,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     /// # Ok::<(), hostcache::Error>(())
     /// ```
     pub fn stats(&self) -> Stats {
-        self.engine.observer().stats(self.engine.l1.len() as u64)
+        self.engine.observer().stats(self.engine.l1.size().0 as u64)
     }
 }
 

@@ -10,9 +10,8 @@ use crate::base::clock::Clock;
 use crate::base::process::{PerProcess, random};
 use crate::base::text::excerpt;
 use crate::cache::coherence::{Channel, Coherence};
-use crate::cache::engine::{Atomicity, Engine};
+use crate::cache::engine::{Atomicity, Engine, Sharing};
 use crate::cache::memory::l1::{L1, Levels, Settings};
-use crate::cache::memory::map::Removal;
 use crate::cache::stats::Observer;
 use crate::cache::store::breaker::Breaker;
 use crate::cache::store::custom::CustomStore;
@@ -203,10 +202,12 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
         let clock = self.clock.map_or(Clock::System, Clock::Test);
         let strict = self.strict_term.map(|term| Strict { term, trust: Arc::default() });
         let (max_weight, weigher) = self.weight.unzip();
-        let has_log = change_log.is_some() || write_log.is_some();
+        let sharing = match (levels, &channel, &plan.meeting_point) {
+            (Levels::MemoryOnly, Channel::None, None) => Sharing::Nothing,
+            _ => Sharing::Something,
+        };
         let settings = Settings {
             capacity: max_weight.or(self.capacity).unwrap_or(DEFAULT_CAPACITY),
-            removal: if has_log { Removal::ByKeyOrHash } else { Removal::ByKey },
             weigher,
             memory_ttl: self.memory_ttl.unwrap_or(Duration::MAX),
             outage_ttl: self.outage_ttl,
@@ -229,6 +230,7 @@ impl<V: Clone + Send + Sync + 'static> CacheBuilder<V> {
             codec: self.codec,
             value_version: self.value_version,
             atomicity: plan.atomicity,
+            sharing,
             identity: plan.meeting_point.map_or_else(random, identify),
             last_epoch: 0.into(),
             workers: PerProcess::new(),

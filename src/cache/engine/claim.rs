@@ -3,7 +3,7 @@
 use super::{Engine, Value};
 use crate::base::wait::Deadline;
 use crate::cache::memory::change_log::WRITE_POLL;
-use crate::cache::memory::in_flight::{KeyWatch, LoadPermit};
+use crate::cache::memory::in_flight::KeyWatch;
 use crate::parts::backend::{Backend, IfHeld, Leases};
 
 /// Dropping it lets one waiter in.
@@ -12,14 +12,14 @@ pub(crate) struct Claim {
     pub(crate) leases: Option<Box<dyn Leases>>,
     /// Empty for a caller that ran out of patience, and loads alongside the rival. They are
     /// dropped after the leases, so that the threads which they wake find the leases free.
-    pub(crate) permits: Vec<LoadPermit>,
+    pub(crate) permits: Vec<KeyWatch>,
 }
 
 /// Who has claimed a key that a caller wants.
 pub(crate) enum Rival {
     InProcess(KeyWatch),
     /// This caller keeps its permits while it waits, so that its process sends only one waiter.
-    AtStore(Box<dyn Leases>, Vec<LoadPermit>),
+    AtStore(Box<dyn Leases>, Vec<KeyWatch>),
 }
 
 /// The outcome of trying to claim keys.
@@ -28,7 +28,7 @@ pub(crate) type Attempt = Result<Claim, Rival>;
 impl Claim {
     pub(super) fn unless_contended(
         leases: Option<Box<dyn Leases>>,
-        permits: Vec<LoadPermit>,
+        permits: Vec<KeyWatch>,
     ) -> Attempt {
         match leases {
             Some(leases) if leases.is_contended() => Err(Rival::AtStore(leases, permits)),

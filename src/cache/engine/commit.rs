@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::claim::Claim;
 use super::read::InStore;
 use super::{Engine, Value};
+use crate::base::batch::Batch;
 use crate::base::clock::Timestamp;
 use crate::base::process::random;
 use crate::cache::memory::l1::{KeySnapshot, Levels};
@@ -55,7 +56,7 @@ struct Draft<'a, V> {
 
 /// What the store made of a draft.
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+pub(super) enum Verdict {
     Stored,
     /// A write came first.
     Refused,
@@ -65,7 +66,17 @@ enum Verdict {
     Silent,
 }
 
-impl<V> Draft<'_, V> {
+impl<'a, V: Clone> Draft<'a, V> {
+    fn key(&self) -> (&'a str, &'a KeySnapshot) {
+        (self.entry.key(), &self.destination.snapshot)
+    }
+
+    fn into_cached(self) -> CachedValue<V> {
+        // Dropped before the value is cloned, so that a large one exists only twice.
+        drop(self.record);
+        CachedValue { value: self.value.cloned(), freshness: self.freshness }
+    }
+
     /// Whether a tag that it shares with the previous value has a new generation. The removal log misses
     /// a removal that was between its two steps as the load began.
     fn has_lost_a_tag(&self, now: Timestamp) -> bool {
@@ -115,7 +126,8 @@ impl<V: Value> Commit<V> {
         self.release_waiters(&mut leases, unable.map(|it| (it.entry, it.destination)), now);
         self.end_leases(leases);
         for draft in drafts {
-            self.keep_value(verdicts[draft.destination.lease], draft);
+            let (key, verdict) = (draft.key(), verdicts[draft.destination.lease]);
+            self.engine.keep_loaded(key, draft.into_cached(), verdict, now);
         }
         Ok(())
     }
@@ -135,7 +147,8 @@ impl<V: Value> Commit<V> {
         now: Timestamp,
     ) {
         // A commit would end the lease of the holder, whose value may still fit.
-        if self.claim.permits.is_empty() || self.markers.is_none() {
+        let mut unable = unable.peekable();
+        if unable.peek().is_none() || self.claim.permits.is_empty() || self.markers.is_none() {
             return;
         }
         let note = |(entry, destination): (&'a Entry<V>, _)| {
@@ -168,7 +181,9 @@ impl<V: Value> Commit<V> {
         let is_removed = markers.removals_since(before)?;
         drafts
             .extract_if(.., |draft| is_removed(&draft.freshness) || draft.has_lost_a_tag(now))
-            .for_each(|draft| self.note_discarded(draft.entry.key()));
+            .for_each(|draft| {
+                self.engine.observer().note(EventKind::DiscardedLoad, draft.entry.key())
+            });
         Ok(())
     }
 
@@ -222,8 +237,9 @@ impl<V: Value> Commit<V> {
         for draft in
             drafts.into_iter().filter(|it| verdicts[it.destination.lease] != Verdict::Refused)
         {
-            let weight = self.weigh(&draft);
-            self.keep_in_memory(draft, weight);
+            let ((key, snapshot), l1) = (draft.key(), &self.engine.l1);
+            let weight = l1.weigh(key, draft.value);
+            l1.keep_loaded(key, snapshot, (draft.into_cached(), weight), now);
         }
     }
 
@@ -254,34 +270,14 @@ impl<V: Value> Commit<V> {
         self.engine.l1.catch_up();
     }
 
-    /// A value that the store failed to take still goes to memory, where its snapshot guards it.
-    fn keep_value(&self, verdict: Verdict, draft: Draft<'_, V>) {
-        let (key, l1) = (draft.entry.key(), &self.engine.l1);
-        if verdict == Verdict::Refused {
-            return self.note_discarded(key);
-        }
-        let weight = self.weigh(&draft);
-        if verdict != Verdict::Stored
-            && (l1.levels == Levels::MemoryAndStore || !l1.can_hold(weight))
-        {
-            self.engine.observer().note(EventKind::NotStored, key);
-            if !l1.can_hold(weight) {
-                draft.destination.snapshot.watch.note_unstored_load();
-            }
-        }
-        if !self.keep_in_memory(draft, weight) && verdict != Verdict::Stored {
-            self.note_discarded(key);
-        }
-    }
-
     /// Gives a verdict for each lease.
     fn offer_to_store(
         &self,
         leases: &mut Option<Box<dyn Leases>>,
         drafts: &mut [Draft<'_, V>],
         now: Timestamp,
-    ) -> Vec<Verdict> {
-        let mut puts = vec![None; self.claimed];
+    ) -> Batch<Verdict> {
+        let mut puts = Batch::from_elem(None, self.claimed);
         for Draft { entry, destination, record, .. } in drafts {
             if let (Some(record), Some(replaces)) = (record, destination.in_store.replaceable()) {
                 puts[destination.lease] = Some(record.put(entry.key(), now, replaces));
@@ -303,20 +299,32 @@ impl<V: Value> Commit<V> {
         };
         puts.iter().map(verdict).collect()
     }
+}
 
-    fn weigh(&self, draft: &Draft<'_, V>) -> u32 {
-        draft.value.map_or(1, |value| self.engine.l1.weigh(draft.entry.key(), value))
-    }
-
-    fn keep_in_memory(&self, draft: Draft<'_, V>, weight: u32) -> bool {
-        let Draft { entry, destination, value, freshness, record } = draft;
-        // Dropped before the value is cloned, so that a large one exists only twice.
-        drop(record);
-        let cached = CachedValue { value: value.cloned(), freshness };
-        self.engine.l1.keep_loaded(entry.key(), &destination.snapshot, (cached, weight))
-    }
-
-    fn note_discarded(&self, key: &str) {
-        self.engine.observer().note(EventKind::DiscardedLoad, key);
+impl<V: Value> Engine<V> {
+    /// A value that the store failed to take still goes to memory, where its snapshot guards it.
+    #[inline(always)]
+    pub(super) fn keep_loaded(
+        &self,
+        (key, snapshot): (&str, &KeySnapshot),
+        cached: CachedValue<V>,
+        verdict: Verdict,
+        now: Timestamp,
+    ) {
+        if verdict == Verdict::Refused {
+            return self.observer().note(EventKind::DiscardedLoad, key);
+        }
+        let weight = self.l1.weigh(key, cached.value.as_ref());
+        let fits = self.l1.can_hold(weight);
+        if verdict != Verdict::Stored && (self.l1.levels == Levels::MemoryAndStore || !fits) {
+            self.observer().note(EventKind::NotStored, key);
+            if !fits {
+                snapshot.watch.note_unstored_load();
+            }
+        }
+        if !self.l1.keep_loaded(key, snapshot, (cached, weight), now) && verdict != Verdict::Stored
+        {
+            self.observer().note(EventKind::DiscardedLoad, key);
+        }
     }
 }

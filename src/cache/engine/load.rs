@@ -9,18 +9,22 @@
 //! 5. Hand the caller a [`Load`], which owns the claim, and let it fetch the values.
 //! 6. Store the values, unless a write came first. After a failure, look for a fallback instead.
 //!
-//! On a server, step 1 claims a single key as it finds it absent, and so does the work of steps 2 and 4.
+//! On a server or in a directory, step 1 claims a single key as it finds it absent, and so does
+//! the work of steps 2 and 4. A cache that shares nothing has a shorter way, in `unshared.rs`.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::claim::Claim;
 use super::commit::{Commit, Destination};
-use super::read::{Groundwork, ReadResult, ReadScope};
+use super::read::{Groundwork, InStore, ReadResult, ReadScope};
 use super::{Blocking, Engine, Value};
+use crate::base::batch::Batch;
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
 use crate::cache::memory::in_flight::KeyWatch;
+use crate::cache::memory::l1::KeySnapshot;
 use crate::cache::memory::reentry::InsideLoader;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::record::check_tags;
@@ -43,7 +47,7 @@ pub(crate) struct Request<'a, V> {
     purpose: Purpose,
     answers: Answers<V>,
     /// The places in `keys` that have no answer yet.
-    missing: Vec<usize>,
+    missing: Batch<usize>,
     has_counted_misses: bool,
     arrived: Instant,
     is_usable: &'a dyn Fn(&V) -> bool,
@@ -112,7 +116,7 @@ impl<'a, V: Value> Request<'a, V> {
 
     /// Steps 1 to 4.
     pub(crate) fn start(mut self) -> Result<Start<V>> {
-        let mut deadline = Deadline::after(self.options.patience());
+        let mut deadline = Deadline::counted_from(self.arrived, self.options.patience());
         // The unstored loads that had ended before the wait, once there has been one.
         let mut earlier: Option<Vec<u64>> = None;
         // Kept until the next read, which learns through it when the awaited load began.
@@ -180,19 +184,20 @@ impl<'a, V: Value> Request<'a, V> {
 
     /// Step 1. Answers the keys that need no load, and returns what is known of the others.
     fn read(&mut self, scope: ReadScope) -> Result<(Vec<ReadResult<V>>, Groundwork)> {
-        let (engine, before) = (self.engine, self.engine.now());
-        let enough = |cached: &CachedValue<V>| self.next_step(cached, before) != NextStep::Load;
+        let engine = self.engine;
+        let enough =
+            |cached: &CachedValue<V>| self.next_step(cached, engine.now()) != NextStep::Load;
         let (reads, groundwork) =
             engine.read(&self.missing_keys(), self.options.fingerprint, enough, scope);
-        let now = engine.now();
-        let mut unanswered = Vec::new();
+        let now = LazyCell::new(|| engine.now());
+        let mut unanswered = Vec::with_capacity(reads.len());
         for (place, mut read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
             read.accept_load_since(self.arrived);
-            let found = read.cached.as_ref().map(|cached| self.next_step(cached, now));
+            let found = read.cached.as_ref().map(|cached| self.next_step(cached, *now));
             match found.unwrap_or(NextStep::Load) {
                 NextStep::Answer if self.purpose == Purpose::Refresh => {}
                 NextStep::Answer => {
-                    self.answers[place] = engine.answer(self.keys[place], read, now)
+                    self.answers[place] = engine.answer(self.keys[place], read, *now)
                 }
                 NextStep::Fail => {
                     let message =
@@ -268,7 +273,7 @@ impl<'a, V: Value> Request<'a, V> {
     fn hand_over(
         self,
         claim: Claim,
-        claimed: Option<Vec<usize>>,
+        claimed: Option<Batch<usize>>,
         reads: Vec<ReadResult<V>>,
         markers: Option<MarkerSnapshot>,
     ) -> Start<V> {
@@ -308,7 +313,7 @@ impl<'a, V: Value> Request<'a, V> {
         })
     }
 
-    fn missing_keys(&self) -> Vec<&'a str> {
+    fn missing_keys(&self) -> Batch<&'a str> {
         self.missing.iter().map(|place| self.keys[*place]).collect()
     }
 
@@ -364,10 +369,24 @@ pub(crate) struct Load<V> {
     purpose: Purpose,
     answers: Answers<V>,
     /// The place in `answers` of each entry.
-    missing: Vec<usize>,
+    missing: Batch<usize>,
 }
 
 impl<V: Value> Load<V> {
+    /// The rest of a load that began the short way. `snapshot` has its permit.
+    pub(super) fn unshared(
+        engine: &Arc<Engine<V>>,
+        entry: Entry<V>,
+        mut snapshot: KeySnapshot,
+    ) -> Self {
+        let claim = Claim { leases: None, permits: vec![snapshot.watch.split_off_permit()] };
+        let destinations = vec![Destination { lease: 0, snapshot, in_store: InStore::Unknown }];
+        let commit =
+            Commit { engine: engine.clone(), claim, claimed: 1, markers: None, destinations };
+        let (entries, purpose) = (vec![entry], Purpose::Answer);
+        Self { entries, commit, purpose, answers: vec![None], missing: [0].into() }
+    }
+
     /// Notes that this thread is running the loader, until the result is dropped.
     pub(crate) fn enter(&self) -> InsideLoader {
         InsideLoader::begin(self.commit.engine.identity, &keys_of(&self.entries))
@@ -404,7 +423,7 @@ impl<V: Value> Load<V> {
     }
 }
 
-fn keys_of<V>(entries: &[Entry<V>]) -> Vec<&str> {
+fn keys_of<V>(entries: &[Entry<V>]) -> Batch<&str> {
     entries.iter().map(Entry::key).collect()
 }
 

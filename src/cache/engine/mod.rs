@@ -6,10 +6,12 @@ mod conditional;
 pub(crate) mod load;
 mod read;
 mod replay;
+mod unshared;
 mod update;
 pub(crate) mod workers;
 pub(crate) mod write;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -43,6 +45,14 @@ pub(crate) enum Atomicity {
     Partial(&'static str),
 }
 
+/// What a handle has in common with others.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sharing {
+    /// It has no store, directory, locker or backplane.
+    Nothing,
+    Something,
+}
+
 pub(crate) struct Engine<V> {
     pub(crate) l1: Arc<L1<V>>,
     pub(crate) l2: L2,
@@ -51,6 +61,7 @@ pub(crate) struct Engine<V> {
     /// A record with another version is a miss.
     pub(crate) value_version: u32,
     pub(crate) atomicity: Atomicity,
+    pub(crate) sharing: Sharing,
     /// The same for all handles that wait for each other's loaders.
     pub(crate) identity: u64,
     /// The epoch as it was last read, or zero. A write that relies on it has the store check it.
@@ -82,23 +93,37 @@ impl<V: Value> Engine<V> {
         &self,
         key: &str,
         blocking: Blocking,
-        accept: impl FnOnce(&Freshness, Timestamp) -> bool,
+        accept: impl Fn(&Freshness, Timestamp) -> bool,
     ) -> Option<V> {
-        let mut tick = Tick::now();
-        if self.l1.is_behind() || self.l1.schedule.is_due(self.l1.clock.at_latest_in(tick)) {
-            tick = self.catch_up(blocking)?;
+        let (l1, is_behind) = (&*self.l1, Cell::new(self.l1.is_behind()));
+        // The clock is read while the processor waits for the entry. With a test clock, upkeep is
+        // always due.
+        let now_unless_due = || {
+            let now = Tick::now().at_latest();
+            is_behind.set(l1.schedule.is_due(now));
+            (!is_behind.get()).then_some(now)
+        };
+        if !is_behind.get() {
+            let found = l1.hit(key, now_unless_due, &accept, &self.l2.backend);
+            if found.is_some() || !is_behind.get() && now_unless_due().is_some() {
+                return found;
+            }
         }
-        self.l1.hit(key, tick, accept, &self.l2.backend)
+        self.catch_up_and_hit(key, blocking, &accept)
     }
 
-    /// Gives the time afterwards, or `None` if it would have had to block.
     #[cold]
-    fn catch_up(&self, blocking: Blocking) -> Option<Tick> {
+    fn catch_up_and_hit(
+        &self,
+        key: &str,
+        blocking: Blocking,
+        accept: &dyn Fn(&Freshness, Timestamp) -> bool,
+    ) -> Option<V> {
         match blocking {
             Blocking::Allowed => self.coherence.catch_up(),
             Blocking::Never => self.coherence.try_catch_up().then_some(())?,
         }
-        Some(Tick::now())
+        self.l1.hit(key, || Some(self.l1.clock.at_latest()), accept, &self.l2.backend)
     }
 
     pub(crate) fn encode(

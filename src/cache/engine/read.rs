@@ -3,8 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::claim::{Attempt, Claim};
 use super::{Engine, Value};
+use crate::base::batch::Batch;
 use crate::base::clock::Timestamp;
 use crate::cache::memory::l1::{KeySnapshot, Levels};
 use crate::cache::memory::outage::Validity;
@@ -129,7 +132,7 @@ impl<V: Value> Engine<V> {
                 && read.cached.as_ref().is_some_and(&enough)
         };
         let is_batch = keys.len() > 1;
-        let (keys, mut in_doubt): (Vec<&str>, Vec<_>) =
+        let (keys, mut in_doubt): (Batch<&str>, Batch<_>) =
             keys.iter().copied().zip(&mut reads).filter(|(_, read)| !is_settled(read)).unzip();
         let mut groundwork = Groundwork::default();
         // A batch claims only once it knows what it lacks, so that it holds up no other key.
@@ -140,17 +143,19 @@ impl<V: Value> Engine<V> {
         };
         match self.l1.levels {
             _ if keys.is_empty() => {}
-            Levels::MemoryOnly => {
-                keys.iter().zip(in_doubt).for_each(|(key, read)| self.renew_in_memory(key, read))
-            }
+            Levels::MemoryOnly => keys
+                .iter()
+                .zip(&mut in_doubt)
+                .for_each(|(key, read)| self.renew_in_memory(key, read)),
             Levels::MemoryAndStore => match self.read_store(&keys, &mut in_doubt, wanted, scope) {
                 Ok(made) => groundwork = made,
                 Err(error) => {
                     self.observer().swallow(EventKind::StoreError, &error);
-                    in_doubt.into_iter().for_each(|read| self.do_without_store(read));
+                    in_doubt.iter_mut().for_each(|read| self.do_without_store(read));
                 }
             },
         }
+        drop(in_doubt);
         (reads, groundwork)
     }
 
@@ -175,8 +180,9 @@ impl<V: Value> Engine<V> {
         scope: ReadScope,
     ) -> Result<Groundwork> {
         let (mut found, attempt) = self.read_records(keys, scope)?;
-        let mut markers = found.split_off(keys.len()).into_iter();
+        let mut markers = found.drain(keys.len()..);
         let (epoch, log) = (markers.next().unwrap_or(Ok(None)), markers.next());
+        drop(markers);
         let (present, now) = (generation(&epoch)?, self.now());
         if let Some(epoch) = present.filter(|_| self.coherence.spans_hosts()) {
             self.last_epoch.store(epoch, Relaxed);
@@ -188,7 +194,7 @@ impl<V: Value> Engine<V> {
             log.and_then(|log| self.observer().tolerate(self.markers().snapshot(epoch, log)));
 
         let check = |(key, found): (&&str, Found)| self.check(key, found, present, now);
-        let stored: Vec<_> = keys.iter().zip(found).map(check).collect();
+        let stored: Batch<_> = keys.iter().zip(found).map(check).collect();
         let records = stored.iter().filter_map(|it| it.valid.as_ref().ok()?.as_ref());
         let tags = self.markers().generations(records.map(|record| &record.freshness))?;
         let is_wanted = |Record { freshness, epoch, .. }: &Record| {
@@ -213,9 +219,9 @@ impl<V: Value> Engine<V> {
         keys: &[&str],
         scope: ReadScope,
     ) -> Result<(Vec<Found>, Option<Attempt>)> {
-        let may_claim = scope == ReadScope::EntriesAndClaim && self.coherence.spans_hosts();
+        let may_claim = scope == ReadScope::EntriesAndClaim && self.l2.backend.claims_on_read();
         let permits = may_claim.then(|| self.l1.permits(keys).ok()).flatten();
-        let mut addresses: Vec<_> = keys.iter().map(|key| Address::Entry(key)).collect();
+        let mut addresses: SmallVec<[_; 3]> = keys.iter().map(|key| Address::Entry(key)).collect();
         addresses.push(Address::Epoch);
         if scope == ReadScope::EntriesAndMarkers || permits.is_some() {
             addresses.push(Address::Removals);

@@ -164,7 +164,7 @@ impl<V: Value> Engine<V> {
     ) -> Result<NewValue<V>> {
         let has_store = self.l1.levels == Levels::MemoryAndStore;
         let record = has_store.then(|| self.encode(&value, &freshness, now)).transpose()?;
-        Ok(NewValue { weight: self.l1.weigh(key, &value), value, freshness, record })
+        Ok(NewValue { weight: self.l1.weigh(key, Some(&value)), value, freshness, record })
     }
 
     /// Makes a caller's writes, counts them, and names the cache in their error.
@@ -267,7 +267,10 @@ impl<V: Value> Engine<V> {
             self.attach_markers(writes, assumed)?;
             let start = assumed.map(marker_start);
             let entries: Vec<_> = writes.iter_mut().map(entry_write).collect();
-            self.l2.write_entries(&entries, WriteTerms { epoch: start.as_deref(), audience })
+            self.l2.write_entries(
+                &entries,
+                WriteTerms { epoch: start.as_ref().map(|it| &it[..]), audience },
+            )
         };
         if !has_records || !self.coherence.spans_hosts() {
             return attempt(None);

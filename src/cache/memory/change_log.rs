@@ -40,7 +40,7 @@ impl<V: Value> L1<V> {
     /// Applies those writes. Do this before looking a key up, never after: another thread could
     /// apply a write in between, and so hide it.
     pub(crate) fn catch_up(&self) {
-        self.catch_up_under(|| Some(lock(&self.applying)));
+        self.edit(|| self.catch_up_under(|| Some(lock(&self.applying))));
     }
 
     /// Like [`catch_up`](Self::catch_up), but false in place of waiting for another thread.
@@ -51,7 +51,7 @@ impl<V: Value> L1<V> {
     fn catch_up_under<'a>(&self, applying: impl FnOnce() -> Option<MutexGuard<'a, ()>>) -> bool {
         let Some(log) = &self.shared_log else { return true };
         let apply = |_lock| self.apply_up_to(log.get(), log.get().head());
-        let has_caught_up = !self.is_behind() || self.edit(|| applying().map(apply).is_some());
+        let has_caught_up = !self.is_behind() || applying().map(apply).is_some();
         // Zeros can pass for a log in which nothing has happened.
         if log.is_lost() {
             self.apply(Change::All);

@@ -4,13 +4,15 @@
 //! of a key's callers wait here instead of at the store.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry::Occupied;
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
 
 use super::generation::Generation;
 use super::sync::{Condvar, Mutex, lock};
+use crate::base::sys;
 use crate::base::wait::Deadline;
 use crate::parts::change_log::NameHash;
 
@@ -46,10 +48,17 @@ struct KeyState {
 pub(crate) struct LoadStart {
     permit: u64,
     pub(crate) generation: Generation,
-    pub(crate) at: Instant,
+    began_at_millis: u64,
+}
+
+impl LoadStart {
+    pub(crate) fn elapsed(self) -> Duration {
+        Duration::from_millis(sys::coarse_steady_millis().saturating_sub(self.began_at_millis))
+    }
 }
 
 impl KeyState {
+    #[inline]
     fn end_load(&mut self) {
         self.load = None;
         if let Some(waiters) = self.load_ended.take() {
@@ -71,22 +80,14 @@ pub(crate) enum Since {
 }
 
 impl InFlight {
+    #[inline]
     fn shard(&self, key: NameHash) -> &Arc<Shard> {
         &self.0[key.place_among(SHARDS)]
     }
 
     pub(crate) fn watch(&self, key: NameHash) -> KeyWatch {
         let shard = self.shard(key);
-        let mut keys = lock(shard);
-        let state = keys.states.entry(key).or_default();
-        state.watches += 1;
-        KeyWatch {
-            shard: shard.clone(),
-            key,
-            changes: state.changes,
-            loaded_from: state.loaded_from,
-            unstored_loads: state.unstored_loads,
-        }
+        KeyWatch::new(shard, key, lock(shard).states.entry(key).or_default())
     }
 
     /// Outdates every watch on `key`, takes back its permit, and runs `apply`, all in one step.
@@ -96,26 +97,27 @@ impl InFlight {
         apply();
     }
 
-    /// Takes the permit to load `key`, or returns a watch to wait on. A load that began at another
-    /// generation has been outdated, and loses its permit.
+    /// A watch that has the permit to load `key`, or else one to wait on. `generation` is read under
+    /// the lock, or a caller that stalled would outdate a newer load, and `None` declines the permit.
+    /// A load that began at another generation has been outdated, and loses its own.
+    #[inline(always)]
     pub(crate) fn permit(
         &self,
         key: NameHash,
-        generation: impl FnOnce() -> Generation,
-    ) -> Result<LoadPermit, KeyWatch> {
-        let watch = self.watch(key);
-        let mut keys = lock(self.shard(key));
-        // Read under the lock, or a caller that stalled would outdate a newer load.
-        let generation = generation();
-        keys.permits_given += 1;
-        let number = keys.permits_given;
-        let state = keys.states.entry(key).or_default();
-        if state.load.is_some_and(|load| load.generation == generation) {
-            return Err(watch);
-        }
+        generation: impl FnOnce() -> Option<Generation>,
+    ) -> Result<KeyWatch, KeyWatch> {
+        let shard = self.shard(key);
+        let Keys { states, permits_given } = &mut *lock(shard);
+        let (generation, state) = (generation(), states.entry(key).or_default());
+        let mut watch = KeyWatch::new(shard, key, state);
+        let is_free = |generation: &_| state.load.is_none_or(|load| load.generation != *generation);
+        let Some(generation) = generation.filter(is_free) else { return Err(watch) };
+        *permits_given += 1;
+        let (permit, began_at_millis) = (*permits_given, sys::coarse_steady_millis());
         state.end_load();
-        state.load = Some(LoadStart { permit: number, generation, at: Instant::now() });
-        Ok(LoadPermit { number, watch })
+        (state.load, watch.permit) =
+            (Some(LoadStart { permit, generation, began_at_millis }), Some(permit));
+        Ok(watch)
     }
 
     /// For a forked child, in which the loading threads do not exist.
@@ -126,7 +128,8 @@ impl InFlight {
     }
 }
 
-/// Notices changes to one key for as long as it lives.
+/// Notices changes to one key for as long as it lives. It may also have the key's permit, which is
+/// the right to load it within this process. Dropping that wakes the key's waiters.
 pub(crate) struct KeyWatch {
     shard: Arc<Shard>,
     pub(crate) key: NameHash,
@@ -134,18 +137,29 @@ pub(crate) struct KeyWatch {
     /// When the load began that made the present copy. It is known only while the key is watched.
     pub(crate) loaded_from: Option<Instant>,
     unstored_loads: u64,
+    permit: Option<u64>,
 }
 
 impl KeyWatch {
-    fn since(&self, keys: &Keys) -> Since {
-        let is_same = keys.states.get(&self.key).is_some_and(|it| it.changes == self.changes);
-        if is_same { Since::Unchanged } else { Since::Changed }
+    #[inline]
+    fn new(shard: &Arc<Shard>, key: NameHash, state: &mut KeyState) -> Self {
+        state.watches += 1;
+        let KeyState { changes, loaded_from, unstored_loads, .. } = *state;
+        Self { shard: shard.clone(), key, changes, loaded_from, unstored_loads, permit: None }
+    }
+
+    /// Moves its permit to a new watch.
+    pub(crate) fn split_off_permit(&mut self) -> Self {
+        let mut keys = lock(&self.shard);
+        let mut other = Self::new(&self.shard, self.key, keys.states.entry(self.key).or_default());
+        other.permit = self.permit.take();
+        other
     }
 
     /// Runs `apply` unless the key has changed. No change can come between the check and it.
     pub(crate) fn if_unchanged<T>(&self, apply: impl FnOnce() -> T) -> Option<T> {
         let keys = lock(&self.shard);
-        (self.since(&keys) == Since::Unchanged).then(apply)
+        keys.states.get(&self.key).is_some_and(|it| it.changes == self.changes).then(apply)
     }
 
     /// Like [`InFlight::change`], but only if `apply` returns true.
@@ -155,9 +169,11 @@ impl KeyWatch {
         apply: impl FnOnce(Since) -> bool,
     ) -> bool {
         let mut keys = lock(&self.shard);
-        let is_applied = apply(self.since(&keys));
+        let state = keys.states.entry(self.key).or_default();
+        let is_same = state.changes == self.changes;
+        let is_applied = apply(if is_same { Since::Unchanged } else { Since::Changed });
         if is_applied {
-            keys.states.get_mut(&self.key).into_iter().for_each(|state| state.change(loaded_from));
+            state.change(loaded_from);
         }
         is_applied
     }
@@ -194,29 +210,15 @@ impl KeyWatch {
 impl Drop for KeyWatch {
     fn drop(&mut self) {
         let mut keys = lock(&self.shard);
-        if let Some(state) = keys.states.get_mut(&self.key) {
-            state.watches -= 1;
-            if state.watches == 0 {
-                keys.states.remove(&self.key);
-            }
-        }
-    }
-}
-
-/// The right, within this process, to load a key. Dropping it wakes the key's waiters.
-pub(crate) struct LoadPermit {
-    number: u64,
-    watch: KeyWatch,
-}
-
-impl Drop for LoadPermit {
-    fn drop(&mut self) {
-        let mut keys = lock(&self.watch.shard);
-        // A write may have taken this permit back already, and another load begun.
-        if let Some(state) = keys.states.get_mut(&self.watch.key)
-            && state.load.is_some_and(|load| load.permit == self.number)
-        {
+        let Occupied(mut entry) = keys.states.entry(self.key) else { return };
+        let state = entry.get_mut();
+        // A write may have taken the permit back already, and another load begun.
+        if state.load.is_some_and(|load| Some(load.permit) == self.permit) {
             state.end_load();
+        }
+        state.watches -= 1;
+        if state.watches == 0 {
+            entry.remove();
         }
     }
 }

@@ -1,16 +1,16 @@
 //! The first level: this process's copies, and whether each may be served.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::generation::{Generation, Generations};
-use super::in_flight::{InFlight, KeyWatch, LoadPermit, Since};
-use super::map::{BoundedMap, Removal};
+use super::in_flight::{InFlight, KeyWatch, Since};
+use super::map::{BoundedMap, Hit};
 use super::outage::{Outage, Validity};
 use super::schedule::Schedule;
 use super::tags::{TagFlags, Tags, TagsPosition};
+use crate::base::batch::Batch;
 use crate::base::clock::{Clock, Tick, Timestamp};
 use crate::cache::model::entry::{CachedValue, Value};
 use crate::cache::model::freshness::Freshness;
@@ -63,7 +63,8 @@ pub(crate) struct KeySnapshot {
     generation: Generation,
     tags_position: TagsPosition,
     under_way: WritesUnderWay,
-    taken_at: Instant,
+    /// Only if memory may be withheld, which is when callers share loads by their times.
+    taken_at: Option<Instant>,
 }
 
 impl KeySnapshot {
@@ -97,7 +98,6 @@ pub(crate) struct L1<V> {
 
 pub(crate) struct Settings<V> {
     pub(crate) capacity: u64,
-    pub(crate) removal: Removal,
     pub(crate) weigher: Option<Weigher<V>>,
     pub(crate) memory_ttl: Duration,
     pub(crate) outage_ttl: Duration,
@@ -113,7 +113,7 @@ impl<V: Value> L1<V> {
         observer: Arc<Observer>,
     ) -> Self {
         Self {
-            map: BoundedMap::new(settings.capacity, settings.removal),
+            map: BoundedMap::new(settings.capacity),
             levels,
             applied: shared_log.as_ref().map_or(0, |log| log.get().head()).into(),
             applying: Mutex::new(()),
@@ -131,29 +131,32 @@ impl<V: Value> L1<V> {
         }
     }
 
-    /// The value, if it is fresh at `tick` and the caller will `accept` it. Catch up first.
+    /// The value, if it is fresh and the caller will `accept` it. Catch up first. `now` is asked
+    /// before the generation is read, so upkeep that ended before it shows.
     #[inline]
     pub(crate) fn hit(
         &self,
         key: &str,
-        tick: Tick,
+        now: impl FnOnce() -> Option<Timestamp>,
         accept: impl FnOnce(&Freshness, Timestamp) -> bool,
         store: &Arc<dyn Backend>,
     ) -> Option<V> {
-        if self.trust.as_ref().is_some_and(|trust| !trust.covers(tick)) {
+        if self.trust.as_ref().is_some_and(|trust| !trust.covers(Tick::now())) {
             return None;
         }
-        let (now, guard) = (self.clock.at_latest_in(tick), self.map.guard());
-        let (name, copy) = self.map.find(key, &guard)?;
-        if !copy.is_fresh(self.generation(), now) || !accept(&copy.cached.freshness, now) {
-            return None;
-        }
-        let value = copy.cached.value.as_ref()?.clone();
-        self.observer.count_hit();
-        if self.map.count_hit(name) {
-            touch(&**store, key, &copy.cached.freshness);
-        }
-        Some(value)
+        let is_accepted = |copy: &MemoryEntry<V>| {
+            now().is_some_and(|now| {
+                copy.is_fresh(self.generation(), now) && accept(&copy.cached.freshness, now)
+            })
+        };
+        self.map.hit(key, is_accepted, |MemoryEntry { cached, .. }, hit| {
+            let value = cached.value.as_ref()?.clone();
+            self.observer.count_hit();
+            if hit == Hit::First {
+                touch(&**store, key, &cached.freshness);
+            }
+            Some(value)
+        })
     }
 
     #[inline]
@@ -180,8 +183,9 @@ impl<V: Value> L1<V> {
         })
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.map.len()
+    /// The number of copies, and their weight.
+    pub(crate) fn size(&self) -> (usize, u64) {
+        self.map.size()
     }
 
     /// `own` is the intent of the caller's write, if it is making one.
@@ -191,7 +195,33 @@ impl<V: Value> L1<V> {
         // Last, so that a write which was applied before all of the above shows here, or has ended.
         let log = self.shared_log.as_ref().map(|log| log.get());
         let under_way = log.map(|log| log.writes_under_way(hash, own)).unwrap_or_default();
-        KeySnapshot { watch, generation, tags_position, under_way, taken_at: Instant::now() }
+        let taken_at = (self.trust.is_some() || self.outage.is_under_way()).then(Instant::now);
+        KeySnapshot { watch, generation, tags_position, under_way, taken_at }
+    }
+
+    /// A snapshot that has the key's permit, unless another caller has that, or a copy may still
+    /// answer for the key. Any other copy goes to `previous`. Only for a cache with no change log.
+    #[inline(always)]
+    pub(crate) fn claim_if_lacking(
+        &self,
+        key: &str,
+        previous: &mut Option<CachedValue<V>>,
+    ) -> Option<KeySnapshot> {
+        let (generation, tags_position) = (self.generation(), self.tags.position());
+        let may_answer = |copy: &MemoryEntry<V>| {
+            let (now, freshness) = (self.clock.now(), &copy.cached.freshness);
+            now < freshness.fresh_until.max(freshness.paused_until())
+                && self.validity(copy, now).is_some()
+        };
+        let mut found = None;
+        let unless_answered = || {
+            found = self.map.peek(key, may_answer);
+            (found != Some(true) && self.generation() == generation).then_some(generation)
+        };
+        let watch = self.in_flight.permit(NameHash::of(key), unless_answered).ok()?;
+        *previous = found.and_then(|_| Some(self.copy(key, self.clock.now())?.0));
+        let under_way = WritesUnderWay::default();
+        Some(KeySnapshot { watch, generation, tags_position, under_way, taken_at: None })
     }
 
     /// Whether no write to the key, and no `clear`, is known since `snapshot` was taken.
@@ -206,10 +236,12 @@ impl<V: Value> L1<V> {
 
     /// Takes the permits for all of `keys`, or for none, so that batches cannot deadlock. The error
     /// is a watch on a key that another caller in this process is loading.
-    pub(crate) fn permits(&self, keys: &[&str]) -> Result<Vec<LoadPermit>, KeyWatch> {
+    pub(crate) fn permits(&self, keys: &[&str]) -> Result<Vec<KeyWatch>, KeyWatch> {
         // In one order everywhere, or two batches could keep turning each other away.
-        let keys: BTreeSet<_> = keys.iter().copied().map(NameHash::of).collect();
-        keys.into_iter().map(|key| self.in_flight.permit(key, || self.generation())).collect()
+        let mut keys: Batch<_> = keys.iter().copied().map(NameHash::of).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys.iter().map(|key| self.in_flight.permit(*key, || Some(self.generation()))).collect()
     }
 
     /// Keeps what was read from the store, or drops the copy if there was nothing.
@@ -219,28 +251,34 @@ impl<V: Value> L1<V> {
         snapshot: &KeySnapshot,
         read: Option<CachedValue<V>>,
     ) {
-        let mut copy = read.and_then(|cached| self.weigh_and_prepare(key, snapshot, cached));
-        self.edit(|| snapshot.watch.if_unchanged(|| self.place(key, &mut copy)));
+        let Some(cached) = read else {
+            return self.edit(|| _ = snapshot.watch.if_unchanged(|| self.map.remove(key)));
+        };
+        let (weight, now) = (self.weigh(key, cached.value.as_ref()), self.clock.now());
+        let mut copy = self.prepare(snapshot, cached, now).map(|copy| (copy, weight));
+        self.edit(|| snapshot.watch.if_unchanged(|| self.place(key, &mut copy, now)));
     }
 
     /// Keeps a loader's result, unless a write or another load came first.
+    #[inline(always)]
     pub(crate) fn keep_loaded(
         &self,
         key: &str,
         snapshot: &KeySnapshot,
         (loaded, weight): (CachedValue<V>, u32),
+        now: Timestamp,
     ) -> bool {
-        let mut copy = self.prepare(snapshot, loaded).map(|copy| (copy, weight));
+        let mut copy = self.prepare(snapshot, loaded, now).map(|copy| (copy, weight));
         let keep = |since| {
             // An outdated load must not count as a change, or it would discard its successor.
             let is_kept =
                 copy.is_some() && since == Since::Unchanged && self.has_generation_of(snapshot);
             if is_kept {
-                self.place(key, &mut copy);
+                self.place(key, &mut copy, now);
             }
             is_kept
         };
-        self.edit(|| snapshot.watch.change(Some(snapshot.taken_at), keep))
+        self.edit(|| snapshot.watch.change(snapshot.taken_at, keep))
     }
 
     /// Ends a write, and keeps its value if there is one.
@@ -253,12 +291,13 @@ impl<V: Value> L1<V> {
         snapshot: &KeySnapshot,
         weighed: Option<(CachedValue<V>, u32)>,
     ) {
-        let mut copy =
-            weighed.and_then(|(cached, weight)| Some((self.prepare(snapshot, cached)?, weight)));
+        let now = self.clock.now();
+        let mut copy = weighed
+            .and_then(|(cached, weight)| Some((self.prepare(snapshot, cached, now)?, weight)));
         let is_alone = self.levels == Levels::MemoryOnly && self.shared_log.is_none();
         let keep = |since| {
             if since == Since::Unchanged || is_alone {
-                self.place(key, &mut copy)
+                self.place(key, &mut copy, now)
             } else {
                 self.map.remove(key)
             }
@@ -334,8 +373,9 @@ impl<V: Value> L1<V> {
     /// Runs `change`, which takes locks. The values that it replaces are dropped only afterwards,
     /// because a value's `Drop` may be slow.
     pub(super) fn edit<T>(&self, change: impl FnOnce() -> T) -> T {
-        let _drops_wait = self.map.guard();
-        change()
+        let outcome = change();
+        self.map.collect();
+        outcome
     }
 
     pub(crate) fn is_refresh_due(&self, key: &str, now: Timestamp) -> bool {
@@ -358,27 +398,24 @@ impl<V: Value> L1<V> {
     }
 
     /// Runs the user's weigher, so call it under no lock.
-    pub(crate) fn weigh(&self, key: &str, value: &V) -> u32 {
-        self.weigher.as_ref().map_or(1, |weigh| weigh(key, value).clamp(1, u32::MAX.into()) as u32)
+    pub(crate) fn weigh(&self, key: &str, value: Option<&V>) -> u32 {
+        let weighed = self.weigher.as_ref().zip(value);
+        weighed.map_or(1, |(weigh, value)| weigh(key, value).clamp(1, u32::MAX.into()) as u32)
     }
 
     pub(crate) fn can_hold(&self, weight: u32) -> bool {
         self.map.can_hold(weight)
     }
 
-    fn weigh_and_prepare(
+    /// `None` if a write to it was under way at the snapshot, or one of its tags was removed since.
+    #[inline(always)]
+    fn prepare(
         &self,
-        key: &str,
         snapshot: &KeySnapshot,
         cached: CachedValue<V>,
-    ) -> Option<(MemoryEntry<V>, u32)> {
-        let weight = cached.value.as_ref().map_or(1, |value| self.weigh(key, value));
-        Some((self.prepare(snapshot, cached)?, weight))
-    }
-
-    /// `None` if a write to it was under way at the snapshot, or one of its tags was removed since.
-    fn prepare(&self, snapshot: &KeySnapshot, cached: CachedValue<V>) -> Option<MemoryEntry<V>> {
-        let (now, freshness) = (self.clock.now(), &cached.freshness);
+        now: Timestamp,
+    ) -> Option<MemoryEntry<V>> {
+        let freshness = &cached.freshness;
         // Read after the snapshot was taken, so a disconnection since has outdated its generation.
         let check_at = if self.outage.is_under_way() {
             now
@@ -387,14 +424,13 @@ impl<V: Value> L1<V> {
         } else {
             freshness.paused_until()
         };
-        let tags: Vec<_> =
-            freshness.details().tags.iter().map(|tag| NameHash::of(&tag.name)).collect();
-        if snapshot.under_way.touch(snapshot.watch.key, tags.iter().copied()) {
+        let tags = freshness.details().tags.iter().map(|tag| NameHash::of(&tag.name));
+        if snapshot.under_way.touch(snapshot.watch.key, tags.clone()) {
             return None;
         }
-        let tags = match &tags[..] {
-            [] => None,
-            tags => Some(Box::new(self.tags.flags(tags, snapshot.tags_position)?)),
+        let tags = match tags.len() {
+            0 => None,
+            _ => Some(Box::new(self.tags.flags(&Vec::from_iter(tags), snapshot.tags_position)?)),
         };
         let check_at = check_at.min(now + self.memory_ttl);
         let is_plain = tags.is_none() && check_at <= freshness.fresh_until;
@@ -402,21 +438,21 @@ impl<V: Value> L1<V> {
     }
 
     /// Takes `copy` only if it is kept, so that the caller drops a refused one under no lock.
-    fn place(&self, key: &str, copy: &mut Option<(MemoryEntry<V>, u32)>) {
-        let Some((copy, weight)) = copy.take_if(|(_, weight)| self.map.can_hold(*weight)) else {
+    #[inline(always)]
+    fn place(&self, key: &str, copy: &mut Option<(MemoryEntry<V>, u32)>, now: Timestamp) {
+        let Some(weighed) = copy.take_if(|(_, weight)| self.map.can_hold(*weight)) else {
             // A cache of blobs has no room at all, and so evicts nothing.
             if copy.is_some() && self.can_hold(1) {
                 self.observer.note(EventKind::Eviction, key);
             }
             return self.map.remove(key);
         };
-        let now = self.clock.now();
         let is_dead = |copy: &MemoryEntry<V>| {
             now >= copy.cached.freshness.kept_until || self.validity(copy, now).is_none()
         };
-        for evicted in self.map.insert(key, copy, weight, is_dead) {
-            self.observer.note(EventKind::Eviction, &evicted);
-        }
+        self.map.insert(key, weighed, is_dead, |evicted| {
+            self.observer.note_with(EventKind::Eviction, || evicted.as_str());
+        });
     }
 }
 

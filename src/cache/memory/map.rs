@@ -1,394 +1,267 @@
-//! A bounded map whose readers take no lock and write nothing that is shared.
-//!
-//! New keys wait in a small window. One that leaves it unread is dropped and remembered as a
-//! ghost, so that scans and loops do not push out the keys that are read again and again. Among
-//! those, a clock hand finds the least used.
+//! A bounded map whose readers take no lock: a hash table, and a policy that says what to evict.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
 
-use hashbrown::HashTable;
-use papaya::{Guard, HashMap, LocalGuard, ResizeMode};
-
-use super::map_key::{BySlot, ByText, Name, Prehashed, Text, hash_of};
-use crate::base::process::lock;
+use super::eviction::{Policy, Ticket, Usage, hot_in};
+use super::map_key::Text;
+use crate::base::process::random;
+use crate::base::sys::{Editor, HashTable, Hashed};
 use crate::parts::change_log::{AgingPeriod, NameHash};
 
-/// Reads beyond this many are not counted, so a hot key's readers write nothing. It is also the
-/// mask of the count in a key's `uses`, whose other bits hold the aging period of its last hit.
-const MAX_USES: u8 = 3;
+/// One in this many insertions looks for dead values, and so does each after one that found any.
+const REAP_EVERY: u16 = 8;
 
-/// The window holds one in this many keys.
-const WINDOW_SHARE: usize = 50;
+/// Removed values are freed early if they weigh more than one in this many parts of the capacity,
+/// or more than `HEAVY`.
+const UNFREED_SHARE: u64 = 64;
+const HEAVY: u64 = 16 << 10;
 
-/// How far a returning ghost moves the hand in search of a slot. Not further, because in a loop
-/// every key returns, and swapping them all would hit none.
-const GHOST_LOOKS: usize = 3;
+/// Anyone can make keys with the same hash. Past this many they evict each other, to stay quick.
+const MAX_COLLISIONS: usize = 4;
 
-/// How many keys each insertion checks for being dead.
-const REAPED_PER_INSERT: usize = 2;
+/// The fields that a hit reads lie together, so that it waits for fewer cache lines.
+#[repr(C)]
+struct Item<T> {
+    usage: Usage,
+    key: Text,
+    value: T,
+}
 
-/// Each thread frees the values that it has replaced in batches of this many.
-const BATCH: u64 = 32;
+impl<T> Hashed for Item<T> {
+    fn hash(&self) -> u64 {
+        self.usage.ticket.hash().0
+    }
+}
 
-/// A value is freed as soon as its readers are done if a batch of its kind would be more than one
-/// in this many parts of the capacity, or if it has the weight `HEAVY`.
-const BATCH_SHARE: u64 = 64;
-const HEAVY: u32 = 16 << 10;
-
-type Map<T> = HashMap<Name, T, Prehashed>;
+impl<T> AsRef<Usage> for Item<T> {
+    fn as_ref(&self) -> &Usage {
+        &self.usage
+    }
+}
 
 pub(crate) struct BoundedMap<T> {
-    map: Map<T>,
+    table: HashTable<Item<T>, Books>,
     capacity: u64,
-    /// What a hot key's `uses` hold: the present aging period, above [`MAX_USES`].
+    /// What the uses of a hot key are in this aging period.
     hot: AtomicU8,
-    /// Every change to `map` happens under this lock, so the two always hold the same keys.
-    slots: Mutex<Slots>,
 }
 
-struct Slot {
-    hash: u64,
-    weight: u32,
-    segment: Segment,
-    short_hash: ShortHash,
+struct Books {
+    policy: Policy,
+    serial: u16,
+    until_reaping: u16,
+    unfreed_weight: u64,
 }
 
-/// As much of a key's [`NameHash`] as a slot has room for.
+/// Whether a hit was its key's first in this aging period.
 #[derive(Clone, Copy, PartialEq)]
-struct ShortHash([u8; 3]);
-
-impl ShortHash {
-    fn of(hash: NameHash) -> Self {
-        let [short @ .., _, _, _, _, _] = hash.0.to_le_bytes();
-        Self(short)
-    }
-
-    fn spread(self) -> u64 {
-        let [a, b, c] = self.0;
-        u64::from(u32::from_le_bytes([a, b, c, 0])).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    }
+pub(super) enum Hit {
+    First,
+    Repeated,
 }
 
-/// Whether keys are also removed by the hash that the change log names them by.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Removal {
-    ByKey,
-    ByKeyOrHash,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Segment {
-    Window,
-    Main,
-}
-
-#[derive(Default)]
-struct Slots {
-    capacity: u64,
-    weight: u64,
-    all: Vec<Option<Slot>>,
-    free: Vec<u32>,
-    /// The slots in use. The map itself has a hash that nobody outside this process can predict.
-    by_hash: Option<HashTable<u32>>,
-    window: VecDeque<u32>,
-    /// Hashes of keys that left the window unread. Later ones overwrite earlier ones.
-    ghosts: Vec<u16>,
-    hand: usize,
-    reaper: usize,
-}
-
-impl<T: Send + Sync> BoundedMap<T> {
-    pub(crate) fn new(capacity: u64, removal: Removal) -> Self {
-        let by_hash = (removal == Removal::ByKeyOrHash).then(HashTable::new);
-        let slots = Mutex::new(Slots { capacity, by_hash, ..Slots::default() });
-        // During an incremental resize, a removed key can still be found. This one delays no reader.
-        let map = HashMap::builder()
-            .hasher(Prehashed::default())
-            .resize_mode(ResizeMode::Blocking)
-            .build();
-        Self { map, capacity, hot: MAX_USES.into(), slots }
-    }
-
-    /// While this lives, this thread drops no value that it finds, replaces or removes.
-    #[inline]
-    pub(crate) fn guard(&self) -> LocalGuard<'_> {
-        self.map.guard()
+impl<T> BoundedMap<T> {
+    pub(crate) fn new(capacity: u64) -> Self {
+        let policy = Policy::new(capacity);
+        let books = Books { policy, serial: 0, until_reaping: 0, unfreed_weight: 0 };
+        let table = HashTable::new(capacity, random(), books);
+        Self { table, capacity, hot: hot_in(AgingPeriod::default()).into() }
     }
 
     #[inline]
-    pub(super) fn find<'g>(
+    fn read<R>(&self, key: &str, read: impl FnOnce(&Item<T>) -> Option<R>) -> Option<R> {
+        self.table.read(NameHash::of(key).0, |item| item.key.is(key), read)
+    }
+
+    /// Counts a use if the value is `accepted`, and then gives it to `serve`.
+    #[inline]
+    pub(super) fn hit<R>(
         &self,
         key: &str,
-        guard: &'g LocalGuard<'_>,
-    ) -> Option<(&'g Name, &'g T)> {
-        self.map.get_key_value(&ByText(key), guard)
-    }
-
-    /// Counts a use of a key that was found, and says whether it is the first of this aging period.
-    #[inline]
-    pub(super) fn count_hit(&self, name: &Name) -> bool {
-        let (uses, hot) = (name.uses.load(Relaxed), self.hot.load(Relaxed));
-        if uses == hot {
-            return false;
-        }
-        name.uses.store(hot & !MAX_USES | MAX_USES.min((uses & MAX_USES) + 1), Relaxed);
-        uses | MAX_USES != hot
+        accepted: impl FnOnce(&T) -> bool,
+        serve: impl FnOnce(&T, Hit) -> Option<R>,
+    ) -> Option<R> {
+        self.read(key, |Item { usage, value, .. }| {
+            let is_first = accepted(value).then(|| usage.count_hit(self.hot.load(Relaxed)))?;
+            serve(value, if is_first { Hit::First } else { Hit::Repeated })
+        })
     }
 
     /// Counts a use if `read` gives something, but not as the period's first.
     pub(crate) fn get<R>(&self, key: &str, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
-        let guard = self.map.guard();
-        let (name, value) = self.map.get_key_value(&ByText(key), &guard)?;
-        let (found, uses) = (read(value)?, name.uses.load(Relaxed));
-        if uses & MAX_USES < MAX_USES {
-            name.uses.store(uses + 1, Relaxed);
-        }
-        Some(found)
+        self.read(key, |item| read(&item.value).inspect(|_| item.usage.add_use()))
+    }
+
+    /// Counts no use.
+    pub(crate) fn peek<R>(&self, key: &str, read: impl FnOnce(&T) -> R) -> Option<R> {
+        self.read(key, |item| Some(read(&item.value)))
     }
 
     pub(crate) fn set_aging_period(&self, period: AgingPeriod) {
-        let hot = period.0 << MAX_USES.count_ones() | MAX_USES;
-        if self.hot.load(Relaxed) != hot {
-            self.hot.store(hot, Relaxed);
+        if self.hot.load(Relaxed) != hot_in(period) {
+            self.hot.store(hot_in(period), Relaxed);
         }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.map.len()
+    /// The number of values, and their weight.
+    pub(crate) fn size(&self) -> (usize, u64) {
+        self.table.edit(|_, books| (books.policy.len(), books.policy.weight()))
     }
 
     pub(crate) fn can_hold(&self, weight: u32) -> bool {
         u64::from(weight) <= self.capacity
     }
 
-    /// Returns the keys of the live values that were evicted to make room. Those that `is_dead` go
-    /// first. Check the weight with [`can_hold`](Self::can_hold).
+    /// Names each live value that is evicted to make room. Those that `is_dead` go first. Check the
+    /// weight with [`can_hold`](Self::can_hold).
     pub(crate) fn insert(
         &self,
         key: &str,
-        value: T,
-        weight: u32,
+        (value, weight): (T, u32),
         is_dead: impl Fn(&T) -> bool,
-    ) -> Vec<Box<str>> {
-        let mut editor = self.edit();
-        editor.reap(is_dead);
-        let slot = editor.put(key, value, weight);
-        editor.drain_window(slot);
-        editor.make_room(slot);
-        editor.evicted
+        on_eviction: impl FnMut(&Text),
+    ) {
+        self.edit(|change| {
+            change.reap(is_dead);
+            change.put(key, value, weight, on_eviction);
+        });
     }
 
     /// Changes the value of a key that is present, and keeps its weight.
     pub(crate) fn replace(&self, key: &str, value: T) {
-        let mut editor = self.edit();
-        let slot = editor.name(key).map(|name| name.slot as usize);
-        if let Some(weight) = slot.and_then(|slot| Some(editor.slots.all[slot].as_ref()?.weight)) {
-            editor.put(key, value, weight);
-        }
+        self.edit(|change| {
+            if let Some(old) = change.find(key) {
+                change.put(key, value, old.usage.weight, |_| {});
+            }
+        });
     }
 
     pub(crate) fn remove(&self, key: &str) {
-        if self.map.pin().contains_key(&ByText(key)) {
-            self.edit().remove(key);
+        if self.peek(key, |_| ()).is_some() {
+            self.edit(|change| change.find(key).into_iter().for_each(|item| change.remove(item)));
         }
     }
 
-    pub(crate) fn remove_by_hash(&self, hash: NameHash) {
-        let mut editor = self.edit();
-        while let Some(slot) = editor.slot_with(hash) {
-            editor.free_slot(slot);
-        }
-    }
-
-    fn edit(&self) -> Editor<'_, T> {
-        Editor {
-            map: &self.map,
-            slots: lock(&self.slots),
-            guard: self.map.guard(),
-            unused: self.hot.load(Relaxed) & !MAX_USES,
-            evicted: Vec::new(),
-        }
-    }
-}
-
-struct Editor<'a, T> {
-    map: &'a Map<T>,
-    // Declared first, so that the lock is released before `guard` frees any values.
-    slots: MutexGuard<'a, Slots>,
-    guard: LocalGuard<'a>,
-    /// The `uses` of a new key.
-    unused: u8,
-    evicted: Vec<Box<str>>,
-}
-
-impl<T> Editor<'_, T> {
-    fn is_over_capacity(&self) -> bool {
-        self.slots.weight > self.slots.capacity
-    }
-
-    fn len(&self) -> usize {
-        self.slots.all.len() - self.slots.free.len()
-    }
-
-    fn name(&self, key: &str) -> Option<&Name> {
-        Some(self.map.get_key_value(&ByText(key), &self.guard)?.0)
-    }
-
-    fn item(&self, slot: usize) -> Option<(&Name, &T)> {
-        let hash = self.slots.all[slot].as_ref()?.hash;
-        self.map.get_key_value(&BySlot { hash, slot }, &self.guard)
-    }
-
-    fn slot_with(&self, hash: NameHash) -> Option<usize> {
-        let is_it = |slot: &u32| {
-            self.item(*slot as usize)
-                .is_some_and(|(name, _)| NameHash::of(name.text.as_bytes()) == hash)
-        };
-        self.slots
-            .by_hash
-            .as_ref()?
-            .find(ShortHash::of(hash).spread(), is_it)
-            .map(|it| *it as usize)
-    }
-
-    fn put(&mut self, key: &str, value: T, weight: u32) -> usize {
-        let old = self.name(key).map(|old| (old.slot, old.uses.load(Relaxed)));
-        let slots = &mut *self.slots;
-        let (slot, uses) = old.unwrap_or_else(|| {
-            let slot = slots.free.pop().unwrap_or_else(|| {
-                // In small steps, since doubling would leave up to half unused.
-                if slots.all.len() == slots.all.capacity() {
-                    slots.all.reserve_exact(slots.all.len() / 8 + 16);
+    pub(crate) fn remove_by_hash(&self, NameHash(hash): NameHash) {
+        let is_it = |item: &Item<T>| item.hash() == hash;
+        if self.table.read(hash, is_it, |_| Some(())).is_some() {
+            self.edit(|change| {
+                while let Some(item) = change.editor.find(hash, is_it) {
+                    change.remove(item);
                 }
-                slots.all.push(None);
-                slots.all.len() as u32 - 1
             });
-            slots.window.push_back(slot);
-            let (hash, short_hash) = (hash_of(key.as_bytes()), ShortHash::of(NameHash::of(key)));
-            slots.all[slot as usize] =
-                Some(Slot { hash, weight: 0, segment: Segment::Window, short_hash });
-            if let Some(by_hash) = &mut slots.by_hash {
-                let hash_at = |slot: &u32| {
-                    slots.all[*slot as usize].as_ref().map_or(0, |it| it.short_hash.spread())
-                };
-                by_hash.insert_unique(short_hash.spread(), slot, hash_at);
+        }
+    }
+
+    /// Drops the values that have left, in batches. A value's `Drop` may be slow, so call this
+    /// under no lock.
+    #[inline]
+    pub(crate) fn collect(&self) {
+        self.table.collect();
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut Change<'_, '_, T>)) {
+        self.table.edit(|editor, books| {
+            edit(&mut Change { editor, books, hot: self.hot.load(Relaxed) });
+            if books.unfreed_weight > (self.capacity / UNFREED_SHARE).min(HEAVY) {
+                books.unfreed_weight = 0;
+                editor.hasten_collection();
             }
-            (slot, self.unused)
         });
-        let old_weight = slots.all[slot as usize]
-            .as_mut()
-            .map_or(0, |it| std::mem::replace(&mut it.weight, weight));
-        slots.weight = slots.weight - u64::from(old_weight) + u64::from(weight);
-        self.map.insert(Name { text: Text::new(key), slot, uses: uses.into() }, value, &self.guard);
-        self.free_if_heavy(old_weight);
-        slot as usize
+    }
+}
+
+/// Keeps the table and the policy in step, under the writers' lock.
+struct Change<'a, 'table, T> {
+    editor: &'a mut Editor<'table, Item<T>>,
+    books: &'a mut Books,
+    hot: u8,
+}
+
+fn by_ticket<'table, T>(
+    editor: &Editor<'table, Item<T>>,
+) -> impl Fn(Ticket) -> Option<&'table Item<T>> {
+    |ticket| editor.find(ticket.hash().0, |item| item.usage.ticket == ticket)
+}
+
+impl<'table, T> Change<'_, 'table, T> {
+    fn find(&self, key: &str) -> Option<&'table Item<T>> {
+        self.editor.find(NameHash::of(key).0, |item| item.key.is(key))
     }
 
-    fn remove(&mut self, key: &str) {
-        if let Some(slot) = self.name(key).map(|name| name.slot) {
-            self.free_slot(slot as usize);
-        }
-    }
-
-    fn evict(&mut self, slot: usize) {
-        let key = self.item(slot).map(|(name, _)| String::from_utf8_lossy(name.text.as_bytes()));
-        self.evicted.extend(key.map(Box::from));
-        self.free_slot(slot);
-    }
-
-    /// The slot may stay in the window. That only brings its next key's turn forward.
-    fn free_slot(&mut self, slot: usize) {
-        if let Some(occupant) = self.slots.all[slot].take() {
-            self.slots.weight -= u64::from(occupant.weight);
-            self.slots.free.push(slot as u32);
-            if let Some(by_hash) = &mut self.slots.by_hash
-                && let Ok(entry) =
-                    by_hash.find_entry(occupant.short_hash.spread(), |it| *it as usize == slot)
-            {
-                entry.remove();
+    fn put(&mut self, key: &str, value: T, weight: u32, mut on_eviction: impl FnMut(&Text)) {
+        let (text, hash, mut collisions) = (Text::new(key), NameHash::of(key), 0);
+        let old = self.editor.find(hash.0, |item| {
+            collisions += usize::from(item.hash() == hash.0);
+            item.key.is(key)
+        });
+        // A value of the same weight takes the old one's turn.
+        let kept_ticket = old.filter(|old| old.usage.weight == weight).map(|old| old.usage.ticket);
+        let ticket = kept_ticket.unwrap_or_else(|| self.new_ticket(hash));
+        let usage = match old {
+            Some(old) => old.usage.successor(ticket, weight),
+            None => Usage::new(ticket, weight, self.hot),
+        };
+        let new = self.editor.insert(Box::new(Item { usage, key: text, value }), old);
+        self.books.unfreed_weight += old.map_or(0, |old| u64::from(old.usage.weight));
+        let mut evict = |this: &mut Self, victim: &Item<T>| {
+            this.unlink(victim);
+            on_eviction(&victim.key);
+        };
+        let is_other = |item: &Item<T>| !std::ptr::eq(item, new);
+        match old {
+            Some(_) if kept_ticket.is_some() => return,
+            Some(old) => self.forget(old),
+            None if collisions >= MAX_COLLISIONS => {
+                let rival = self.editor.find(hash.0, |it| it.hash() == hash.0 && is_other(it));
+                rival.inspect(|it| self.forget(it)).into_iter().for_each(|it| evict(self, it));
             }
-            self.map.remove(&BySlot { hash: occupant.hash, slot }, &self.guard);
-            self.free_if_heavy(occupant.weight);
+            None => {
+                let victim = self.books.policy.admit(&new.usage, by_ticket(self.editor));
+                victim.into_iter().for_each(|victim| evict(self, victim));
+            }
         }
+        while !self.books.policy.has_room_for(weight) {
+            let chosen = self.books.policy.choose_victim(by_ticket(self.editor));
+            let victim = chosen.unwrap_or_else(|| {
+                loop {
+                    if let Some(any) = self.editor.sample().find(|item| is_other(item)) {
+                        self.forget(any);
+                        break any;
+                    }
+                }
+            });
+            evict(self, victim);
+        }
+        self.books.policy.add(&new.usage, by_ticket(self.editor));
     }
 
-    fn free_if_heavy(&self, weight: u32) {
-        if weight >= HEAVY || u64::from(weight) * BATCH * BATCH_SHARE > self.slots.capacity {
-            self.guard.flush();
-        }
+    fn new_ticket(&mut self, hash: NameHash) -> Ticket {
+        self.books.serial = self.books.serial.wrapping_add(1);
+        Ticket::new(hash, self.books.serial)
+    }
+
+    fn unlink(&mut self, item: &Item<T>) {
+        self.editor.remove(item);
+        self.books.unfreed_weight += u64::from(item.usage.weight);
+    }
+
+    fn forget(&mut self, item: &Item<T>) {
+        self.books.policy.forget(&item.usage, by_ticket(self.editor));
+    }
+
+    fn remove(&mut self, item: &Item<T>) {
+        self.unlink(item);
+        self.forget(item);
     }
 
     fn reap(&mut self, is_dead: impl Fn(&T) -> bool) {
-        for _ in 0..REAPED_PER_INSERT.min(self.len()) {
-            let slot = (self.slots.reaper + 1) % self.slots.all.len();
-            self.slots.reaper = slot;
-            if self.item(slot).is_some_and(|(_, value)| is_dead(value)) {
-                self.free_slot(slot);
-            }
-        }
-    }
-
-    /// Moves keys out of the window. The one just put, in `newest`, is never evicted.
-    fn drain_window(&mut self, newest: usize) {
-        while self.slots.window.len() > (self.len() / WINDOW_SHARE).max(1) {
-            let Some(slot) = self.slots.window.pop_front().map(|slot| slot as usize) else {
-                return;
-            };
-            let is_new =
-                self.slots.all[slot].as_ref().is_some_and(|it| it.segment == Segment::Window);
-            if !is_new || self.slots.window.back() == Some(&(slot as u32)) {
-                continue;
-            }
-            let was_read =
-                self.item(slot).is_some_and(|(name, _)| name.uses.load(Relaxed) & MAX_USES > 0);
-            if self.is_over_capacity() && !was_read && slot != newest {
-                let looks = if self.remember_as_ghost(slot) { GHOST_LOOKS } else { 0 };
-                let victim = (0..looks).find_map(|_| self.advance_hand(newest));
-                self.evict(victim.unwrap_or(slot));
-            }
-            if let Some(occupant) = &mut self.slots.all[slot] {
-                occupant.segment = Segment::Main;
-            }
-        }
-    }
-
-    fn make_room(&mut self, spared: usize) {
-        // Readers add uses as fast as the hand takes them, so in the end it takes whatever it meets.
-        let mut patience = usize::from(MAX_USES + 1) * self.slots.all.len();
-        while self.is_over_capacity() {
-            let unused = self.advance_hand(spared);
-            patience = patience.saturating_sub(1);
-            let met = Some(self.slots.hand).filter(|slot| patience == 0 && *slot != spared);
-            if let Some(victim) = unused.or(met) {
-                self.evict(victim);
-            }
-        }
-    }
-
-    /// Remembers the key in `slot` as a ghost, and says whether it already was one.
-    fn remember_as_ghost(&mut self, slot: usize) -> bool {
-        let wanted = self.len();
-        let slots = &mut *self.slots;
-        if slots.ghosts.len() <= wanted / 2 {
-            slots.ghosts = vec![0; wanted];
-        }
-        let hash = slots.all[slot].as_ref().map_or(0, |occupant| occupant.hash);
-        let (place, mark) = (hash as usize % slots.ghosts.len(), (hash >> 48) as u16 | 1);
-        std::mem::replace(&mut slots.ghosts[place], mark) == mark
-    }
-
-    /// Takes one use from the next key, or returns its slot if it has none left.
-    fn advance_hand(&mut self, spared: usize) -> Option<usize> {
-        let slot = (self.slots.hand + 1) % self.slots.all.len();
-        self.slots.hand = slot;
-        let (name, _) = self.item(slot).filter(|_| slot != spared)?;
-        match name.uses.load(Relaxed) {
-            uses if uses & MAX_USES == 0 => Some(slot),
-            uses => {
-                name.uses.store(uses - 1, Relaxed);
-                None
+        self.books.until_reaping =
+            self.books.until_reaping.checked_sub(1).unwrap_or(REAP_EVERY - 1);
+        if self.books.until_reaping == REAP_EVERY - 1 {
+            for dead in self.editor.sample().filter(|item| is_dead(&item.value)) {
+                self.remove(dead);
+                self.books.until_reaping = 0;
             }
         }
     }
@@ -404,51 +277,75 @@ mod tests {
     use super::*;
     use crate::base::wait::Deadline;
 
+    /// Returns the keys that it evicted.
+    fn put<T>(map: &BoundedMap<T>, key: impl ToString, value: T, weight: u32) -> Vec<String> {
+        let mut evicted = Vec::new();
+        let note = |key: &Text| evicted.push(key.as_str().to_owned());
+        map.insert(&key.to_string(), (value, weight), |_| false, note);
+        map.collect();
+        evicted
+    }
+
+    fn hit_ratio(capacity: u64, keys: impl ExactSizeIterator<Item = u32>) -> f64 {
+        let (map, count) = (BoundedMap::new(capacity), keys.len() as f64);
+        let is_hit = |key: &u32| {
+            let found = map.get(&key.to_string(), |()| Some(()));
+            found.ok_or_else(|| put(&map, key, (), 1)).is_ok()
+        };
+        keys.filter(is_hit).count() as f64 / count
+    }
+
+    #[test]
+    fn a_scan_leaves_the_keys_that_are_in_use() {
+        // Every tenth read is of 300 keys, which a plain LRU would always have lost by then.
+        let keys = (0..60_000).map(|turn| if turn % 10 == 0 { turn % 3000 } else { 3000 + turn });
+        assert!(hit_ratio(1200, keys) > 0.08);
+    }
+
+    #[test]
+    fn a_loop_that_does_not_fit_keeps_most_of_its_keys() {
+        assert!(hit_ratio(1000, (0..60_000).map(|turn| turn % 1200)) > 0.65);
+    }
+
+    #[test]
+    fn the_small_queue_grows_where_only_recency_counts() {
+        // Each key is read once more, up to 400 keys later.
+        let again = |turn: u32| (turn / 2).saturating_sub(turn.wrapping_mul(0x9e37_79b9) % 400);
+        let keys = (0..100_000).map(|turn| if turn % 2 == 0 { turn / 2 } else { again(turn) });
+        assert!(hit_ratio(1000, keys) > 0.47);
+    }
+
     #[test]
     fn a_value_that_grows_is_not_evicted_to_make_room_for_itself() {
-        let memory = BoundedMap::new(1000, Removal::ByKeyOrHash);
-        (0..100).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
-        // The window shrinks with the map, so its oldest key is due to leave it.
-        memory.remove("0");
-        memory.insert("98", (), 1000, |_| false);
-        assert_eq!(memory.get("98", |()| Some(())), Some(()));
+        let map = BoundedMap::new(1000);
+        (0..100).for_each(|key| drop(put(&map, key, (), 1)));
+        assert_eq!((put(&map, 98, (), 1000).len(), map.peek("98", |()| ())), (99, Some(())));
     }
 
     #[test]
     fn a_reader_cannot_keep_an_insertion_from_making_room() {
-        // Many empty slots, so that the reader comes by on every lap of the hand.
-        let memory = BoundedMap::new(50_000, Removal::ByKeyOrHash);
-        (0..50_000).for_each(|key| drop(memory.insert(&key.to_string(), (), 1, |_| false)));
-        (1..50_000).for_each(|key| memory.remove(&key.to_string()));
+        let map = BoundedMap::new(50_000);
+        (0..50_000).for_each(|key| drop(put(&map, key, (), 1)));
+        (1..50_000).for_each(|key| map.remove(&key.to_string()));
         let (start, patience) = (Barrier::new(2), Deadline::after(Duration::from_secs(60)));
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 start.wait();
-                while memory.get("0", |()| Some(())).is_some() {
+                while map.get("0", |()| Some(())).is_some() {
                     assert!(!patience.has_passed(), "the key was never evicted");
                 }
             });
             start.wait();
-            assert_eq!(memory.insert("heavy", (), 50_000, |_| false), ["0".into()]);
+            assert_eq!(put(&map, "heavy", (), 50_000), ["0"]);
         });
     }
 
-    /// Hot keys that come and go among many cold ones keep the table resizing.
     #[test]
-    fn a_key_that_is_removed_during_a_resize_is_gone() {
-        for round in 0..8 {
-            let memory = BoundedMap::new(u64::MAX, Removal::ByKeyOrHash);
-            for turn in 0..30_000 {
-                let key = format!("{round} {}", 10_000f64.powf(rand::random()) as u32);
-                if turn % 3 == 0 {
-                    memory.remove_by_hash(NameHash::of(&key));
-                    assert_eq!(memory.get(&key, |turn| Some(*turn)), None);
-                } else {
-                    memory.insert(&key, turn, 1, |_| false);
-                    assert_eq!(memory.get(&key, |turn| Some(*turn)), Some(turn));
-                }
-            }
-        }
+    fn an_insertion_among_hot_keys_gives_up_the_search_and_evicts_one() {
+        let map = BoundedMap::new(10_000);
+        (0..10_000).for_each(|key| drop(put(&map, key, (), 1)));
+        (0..10_000).for_each(|key| _ = map.get(&key.to_string(), |()| Some(())));
+        assert_eq!((put(&map, "new", (), 1).len(), map.size()), (1, (10_000, 10_000)));
     }
 
     proptest! {
@@ -457,29 +354,27 @@ mod tests {
             capacity in 1..200u64,
             steps in prop::collection::vec((0..120u8, 0..4u8, 1..20u32), 0..600),
         ) {
-            let memory = BoundedMap::new(capacity, Removal::ByKeyOrHash);
-            let mut model = std::collections::HashMap::new();
+            let (map, mut model) = (BoundedMap::new(capacity), std::collections::HashMap::new());
             for (number, (key, action, weight)) in steps.into_iter().enumerate() {
                 // On both sides of the longest key that lies within its entry.
                 let key = format!("{key:é>width$}", width = usize::from(key % 16));
                 match action {
                     0 => {
-                        if number % 2 == 0 { memory.remove(&key) } else { memory.remove_by_hash(NameHash::of(&key)) }
-                        prop_assert_eq!(memory.get(&key, |_| Some(())), None);
+                        if number % 2 == 0 { map.remove(&key) } else { map.remove_by_hash(NameHash::of(&key)) }
                         model.remove(&key);
                     }
-                    1 => prop_assert!(memory.get(&key, |it| Some(*it)).is_none_or(|it| Some(&it) == model.get(&key))),
-                    _ if !memory.can_hold(weight) => prop_assert!(u64::from(weight) > capacity),
+                    1 => _ = map.get(&key, |_| Some(())),
+                    _ if !map.can_hold(weight) => prop_assert!(u64::from(weight) > capacity),
                     _ => {
-                        memory.insert(&key, (number, weight), weight, |_| false);
-                        let is_kept = memory.map.pin().contains_key(&ByText(&key));
-                        prop_assert_eq!(is_kept, u64::from(weight) <= capacity);
-                        model.insert(key, (number, weight));
+                        for evicted in put(&map, &key, number, weight) {
+                            prop_assert!(evicted != key && model.remove(&evicted).is_some());
+                        }
+                        model.insert(key.clone(), (number, weight));
                     }
                 }
-                let weight: u64 = memory.map.pin().values().map(|item| u64::from(item.1)).sum();
-                prop_assert!(weight <= capacity);
-                prop_assert_eq!(weight, lock(&memory.slots).weight);
+                prop_assert_eq!(map.peek(&key, |it| *it), model.get(&key).map(|it| it.0));
+                let weight = model.values().map(|it| u64::from(it.1)).sum();
+                prop_assert!(weight <= capacity && map.size() == (model.len(), weight));
             }
         }
     }

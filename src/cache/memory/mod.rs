@@ -2,6 +2,7 @@
 
 pub(crate) mod change_log;
 mod connection;
+mod eviction;
 mod generation;
 pub(crate) mod in_flight;
 pub(crate) mod l1;

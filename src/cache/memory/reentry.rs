@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::sync::thread_local;
 use crate::{Error, ErrorKind, Result};
@@ -19,9 +19,10 @@ pub(crate) struct InsideLoader {
 
 impl InsideLoader {
     fn hashes(cache: u64, keys: &[&str]) -> impl Iterator<Item = u64> {
-        keys.iter().map(move |key| xxh3_64_with_seed(key.as_bytes(), cache))
+        keys.iter().map(move |key| xxh3_64(key.as_bytes()) ^ cache)
     }
 
+    #[inline]
     pub(crate) fn begin(cache: u64, keys: &[&str]) -> Self {
         let outer = LOADING.try_with(|loading| {
             let outer = loading.borrow().len();
@@ -31,9 +32,11 @@ impl InsideLoader {
         Self { outer: outer.unwrap_or(0) }
     }
 
+    #[inline]
     pub(crate) fn refuse_reentry(cache: u64, keys: &[&str]) -> Result<()> {
         let is_inside = |loading: &RefCell<Vec<u64>>| {
-            Self::hashes(cache, keys).any(|hash| loading.borrow().contains(&hash))
+            let loading = loading.borrow();
+            !loading.is_empty() && Self::hashes(cache, keys).any(|hash| loading.contains(&hash))
         };
         if LOADING.try_with(is_inside).unwrap_or(false) {
             return Err(Error::new(
@@ -46,6 +49,7 @@ impl InsideLoader {
 }
 
 impl Drop for InsideLoader {
+    #[inline]
     fn drop(&mut self) {
         LOADING.try_with(|loading| loading.borrow_mut().truncate(self.outer)).ok();
     }

@@ -56,12 +56,12 @@ pub struct Entry<V> {
 }
 
 impl<V> Entry<V> {
+    #[inline(always)]
     pub(crate) fn new(key: &str, previous: Option<CachedValue<V>>, options: &Options) -> Self {
-        let (key, options) = (key.to_owned(), options.clone());
         Self {
-            key,
+            key: key.to_owned(),
             previous,
-            options,
+            options: options.clone(),
             soft_lifetime: None,
             hard_lifetime: None,
             deadline: None,
@@ -152,6 +152,7 @@ impl<V> Entry<V> {
     }
 
     /// The life of the loaded value, or `None` if it is not to be stored.
+    #[inline]
     pub(crate) fn freshness(&mut self, now: Timestamp) -> Result<Option<Freshness>> {
         let hard_limit = self
             .hard_lifetime
@@ -167,7 +168,9 @@ impl<V> Entry<V> {
         if let Some(validator) = self.validator.take() {
             freshness.details_mut().validator = Some(validator);
         }
-        check_limits(freshness.details())?;
+        if freshness.has_details() {
+            check_limits(freshness.details())?;
+        }
         // Or the next loader would see an older value, such as a token that is already spent.
         let is_wanted_later = self.options.keep_previous.is_some() && now < freshness.kept_until;
         Ok((self.storing == Storing::Store && (freshness.is_fresh(now) || is_wanted_later))

@@ -88,6 +88,10 @@ impl Freshness {
         let refresh_at =
             options.refresh_ahead.filter(|lead| !lead.is_zero() && fresh_limit != Timestamp::NEVER);
         let refresh_at = refresh_at.map(|lead| fresh_limit.earlier_by(lead)).filter(|at| *at > now);
+        let is_plain = options.tags.is_empty() && options.fingerprint.is_none();
+        if is_plain && sliding.is_none() && refresh_at.is_none() {
+            return Self { fresh_until, stale_until, kept_until, details: None };
+        }
         let mut tags: Vec<_> =
             options.tags.iter().map(|name| Tag { name: name.clone(), generation: 0 }).collect();
         tags.sort_by(|a, b| a.name.cmp(&b.name));
@@ -129,6 +133,11 @@ impl Freshness {
     #[inline]
     pub(crate) fn details(&self) -> &Details {
         self.details.as_deref().unwrap_or(&NO_DETAILS)
+    }
+
+    #[inline]
+    pub(crate) fn has_details(&self) -> bool {
+        self.details.is_some()
     }
 
     pub(crate) fn details_mut(&mut self) -> &mut Details {
@@ -202,6 +211,7 @@ impl Freshness {
     }
 
     /// From when a read should be recorded.
+    #[inline]
     pub(crate) fn renewal_due(&self) -> Timestamp {
         match self.details().sliding {
             Some(Sliding { window, fresh_limit, .. }) if self.fresh_until < fresh_limit => {

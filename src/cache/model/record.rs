@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::freshness::{Details, Fingerprint, Freshness, Sliding, Tag};
@@ -47,6 +48,9 @@ pub(crate) fn check_tag(tag: &str) -> Result<()> {
 
 /// A tag that is named twice counts once.
 pub(crate) fn check_tags<'a>(tags: impl Iterator<Item = &'a str>) -> Result<()> {
+    if tags.size_hint().1 == Some(0) {
+        return Ok(());
+    }
     let mut tags: Vec<_> = tags.collect();
     tags.sort_unstable();
     tags.dedup();
@@ -195,7 +199,8 @@ impl Record {
     pub(crate) fn encode(&mut self, key: &str) -> &[u8] {
         let (freshness, details) = (&self.freshness, self.freshness.details());
         let mut flags = if self.form.is_some() { HAS_VALUE } else { 0 };
-        let mut numbers = vec![random(), self.epoch, self.written_at.0];
+        let mut numbers =
+            SmallVec::<[u64; 16]>::from_slice(&[random(), self.epoch, self.written_at.0]);
         numbers.extend([freshness.fresh_until.0, freshness.stale_until.0, freshness.kept_until.0]);
         if let Some(Sliding { window, fresh_limit, hard_limit }) = details.sliding {
             flags |= HAS_SLIDING;
@@ -227,7 +232,7 @@ impl Record {
         let mut out = Vec::with_capacity(128);
         out.extend(MAGIC.into_iter().chain([VERSION]).chain([0; 8]));
         out.extend([flags, tag_count]);
-        out.extend(numbers.into_iter().flat_map(u64::to_le_bytes));
+        numbers.iter().for_each(|number| out.extend(number.to_le_bytes()));
         if let Some(validator) = &details.validator {
             put_counted(&mut out, validator.as_bytes());
         }
@@ -244,12 +249,21 @@ impl Record {
         if let Some(form) = &self.form {
             form.write(&mut out);
         }
-        self.bytes.reserve_exact(out.len().saturating_sub(self.value_start));
-        let old_header = ..std::mem::replace(&mut self.value_start, out.len());
-        self.bytes.splice(old_header, out);
+        self.replace_header(&out);
         let checksum = checksum(key, VERSION, &self.bytes[CHECKSUM.end..]);
         self.bytes[CHECKSUM].copy_from_slice(&checksum);
         &self.bytes
+    }
+
+    fn replace_header(&mut self, header: &[u8]) {
+        let value = self.value_start..self.bytes.len();
+        let len = header.len() + value.len();
+        self.bytes.reserve_exact(len.saturating_sub(value.end));
+        self.bytes.resize(len.max(value.end), 0);
+        self.bytes.copy_within(value, header.len());
+        self.bytes.truncate(len);
+        self.bytes[..header.len()].copy_from_slice(header);
+        self.value_start = header.len();
     }
 
     pub(crate) fn decode(key: &str, bytes: Vec<u8>) -> Result<Self> {

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::backlog::Backlog;
 use super::breaker::Breaker;
 use super::failover::Failover;
@@ -76,7 +78,8 @@ impl L2 {
     ) -> Result<ClaimingRead> {
         self.backlog.await_foreign(addresses.iter().copied());
         // Asked first: a retry that ends during the read may have removed the record after it.
-        let hidden: Vec<_> = addresses.iter().map(|address| self.backlog.hides(*address)).collect();
+        let hidden: SmallVec<[_; 3]> =
+            addresses.iter().map(|address| self.backlog.hides(*address)).collect();
         let (mut found, leases) = self.call(addresses, |it| {
             let (found, leases) = read(it)?;
             Ok((self.vet(addresses, found)?, leases))

@@ -99,8 +99,9 @@ pub(crate) fn generation(found: &Found) -> Result<Option<u64>> {
 }
 
 /// What a marker with this generation starts with.
-pub(crate) fn marker_start(generation: u64) -> Vec<u8> {
-    [&[VERSION][..], &generation.to_le_bytes()].concat()
+pub(crate) fn marker_start(generation: u64) -> [u8; 9] {
+    let [a, b, c, d, e, f, g, h] = generation.to_le_bytes();
+    [VERSION, a, b, c, d, e, f, g, h]
 }
 
 /// Where the markers stood before a load began.

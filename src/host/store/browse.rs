@@ -91,7 +91,7 @@ impl Browse for Shards {
         let lease = self.read(&Name::of("", Address::Entry(key)).lease(), Use::Uncounted)?;
         let lease = lease.map(|lease| lease.packed).unwrap_or_default();
         let Some(token) = Token::read(&lease) else { return Ok(None) };
-        Ok(token.live_holder(&self.folder)?.map(|_| RunningLoad::read(&lease[token.0.len()..])))
+        Ok(token.live_holder(&self.folder)?.map(|_| RunningLoad::read(&lease[Token::BYTES..])))
     }
 
     #[cfg(feature = "cli")]

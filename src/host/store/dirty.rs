@@ -242,7 +242,7 @@ impl Flusher {
     fn keep_to_share() {
         let shared = FLUSHER.get();
         let mut flusher = lock(&shared);
-        let excess = flusher.locks.len().saturating_sub(sys::shares::descriptors());
+        let excess = flusher.locks.len().saturating_sub(sys::shares::dirty_flags());
         let oldest: Vec<_> = flusher.locks.drain(..excess).collect();
         drop(flusher);
         oldest.iter().filter_map(Weak::upgrade).for_each(|flag_lock| flag_lock.lower());

@@ -9,6 +9,7 @@ use super::record::{Head, LargeValue, Name};
 use super::shard::{PAGE_BYTES, Shard, Stored, Use, shard_of};
 use super::shards::Shards;
 use crate::Result;
+use crate::base::circle::WORD_BYTES;
 use crate::base::log;
 use crate::base::process::random;
 use crate::base::sys::{self, FileRole, OpenMode};
@@ -22,6 +23,11 @@ const CHUNK_BYTES: usize = 256 << 10;
 pub(super) fn footprint(head: &Head) -> u64 {
     let large = head.large.map_or(0, |_| in_pages(head.value_len as u64));
     large.saturating_add(head.blob.map_or(0, |blob| in_pages(blob.len)))
+}
+
+/// The bytes of the record and of its files.
+pub(super) fn whole_size(head: &Head) -> u64 {
+    footprint(head).saturating_add((head.words() * WORD_BYTES) as u64)
 }
 
 /// Even an empty file takes room, in its folder.

@@ -10,6 +10,10 @@ pub(super) const USAGE_WORDS: usize = 512;
 /// A listing of the store's folder stops here, whatever was planted in it.
 pub(super) const MAX_NAMES: usize = 1 << 20;
 
+/// Each counts the claims that met a lease of certain holders, as `holder.rs` describes.
+pub(super) const FIRST_RIVALS: usize = 32;
+pub(super) const RIVAL_COUNTS: usize = 32;
+
 /// For each shard: an odd number that names its file, or one that ends in `NO_FILE`, or else unknown.
 /// The numbers are random, so that a process which was frozen cannot mistake one for another.
 pub(super) const FIRST_FILE: usize = 64;

@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, Weak};
 use arc_swap::ArcSwapOption;
 
 use super::shard::{SHARDS, Shard};
+use super::slot::Slot;
+use crate::base::circle::WORD_BYTES;
 use crate::base::process::{lock, random};
 use crate::base::sys::{self, shares};
 
@@ -27,7 +29,7 @@ pub(super) fn for_new_store() -> Arc<MappedShards> {
 
 /// This process lets no shard grow past this. Several must fit in its share at once.
 pub(super) fn largest_shard() -> u64 {
-    shares::file_bytes().min(shares::mapped_bytes() / 4)
+    shares::file_bytes().min(shares::mapped_bytes() / 4).min(Slot::MAX_PLACES * WORD_BYTES as u64)
 }
 
 /// Call this after keeping a mapping.

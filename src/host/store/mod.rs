@@ -4,6 +4,7 @@ pub(crate) mod blobs;
 mod bookmark;
 mod browse;
 mod dirty;
+mod eviction;
 mod files;
 mod flush;
 pub(crate) mod format1;
@@ -25,6 +26,7 @@ mod room;
 pub(crate) mod shard;
 mod shards;
 mod shrink;
+pub(crate) mod slot;
 mod writer;
 
 use std::sync::Arc;

@@ -11,14 +11,14 @@ use super::shards::{Shards, Shared};
 use super::writer::{IfEmpty, NewRecord, Stop, Writer};
 use crate::base::limits::check_key;
 use crate::parts::backend::{
-    Address, Backend, Continuity, EntryWrite, Found, IfHeld, Leases, Put, Replaces,
+    Address, Backend, ClaimingRead, Continuity, EntryWrite, Found, IfHeld, Leases, Put, Replaces,
 };
 use crate::parts::change_log::AgingPeriod;
 use crate::{ErrorKind, Expiry, Result};
 
 /// Eviction passes a record about once for each limit's worth of writes. The keys that are hot in
 /// memory are touched this many times as often.
-const TOUCHES_PER_LAP: u64 = 8;
+const TOUCHES_PER_LAP: u64 = 4;
 
 /// The records of one cache in a store, or with an empty name, the store's own.
 #[derive(Clone, Debug)]
@@ -78,6 +78,28 @@ impl Namespace {
         })
     }
 
+    fn read_in(&self, shards: &Shards, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
+        let mut found = Vec::with_capacity(addresses.len());
+        for address in addresses {
+            found.push(self.files.get(shards, &self.name_of(*address)?));
+        }
+        self.bookmark.advance(shards);
+        Ok(found)
+    }
+
+    fn claim_in(
+        &self,
+        shards: &Arc<Shards>,
+        names: &[Name<'_>],
+        if_held: IfHeld,
+    ) -> Result<Box<dyn Leases>> {
+        let epoch = self.name_of(Address::Epoch)?;
+        let claim = || FileLeases::claim(&self.files, shards, (names, &epoch), if_held);
+        let leases = shards.with_disk_space((&names[0], 0), self.files.clock.now(), claim)?;
+        self.bookmark.advance(shards);
+        Ok(Box::new(leases))
+    }
+
     /// Runs a caller's write, which neither a power cut may undo nor a wipe repeat.
     fn run_write<T>(&self, mut write: impl FnMut(&Shards) -> Result<T>) -> Result<T> {
         self.files.folder.run_once(|shards| {
@@ -89,11 +111,23 @@ impl Namespace {
 impl Backend for Namespace {
     /// This always checks for a wipe, since a cache would keep a copy from the old folder.
     fn read(&self, addresses: &[Address<'_>]) -> Result<Vec<Found>> {
-        let shards = self.files.folder.current()?;
-        let read = |address: &_| Ok(self.files.get(&shards, &self.name_of(*address)?));
-        let found = addresses.iter().map(read).collect();
-        self.bookmark.advance(&shards);
-        found
+        self.read_in(&*self.files.folder.current()?, addresses)
+    }
+
+    fn claims_on_read(&self) -> bool {
+        true
+    }
+
+    /// This saves a miss two checks for a wipe, each of which is a system call.
+    fn read_claiming(&self, key: &str, addresses: &[Address<'_>]) -> Result<ClaimingRead> {
+        let (shards, name) = (self.files.folder.current()?, self.name_of(Address::Entry(key))?);
+        // A claim that fails is made again in the usual way, which reports it.
+        let leases = match shards.may_have(&name) {
+            true => None,
+            false => self.claim_in(&shards, &[name], IfHeld::Stop).ok(),
+        };
+        // After the claim, since the last holder may have just stored the entry.
+        Ok((self.read_in(&shards, addresses)?, leases))
     }
 
     fn write(&self, address: Address<'_>, value: &[u8], expiry: Expiry) -> Result<()> {
@@ -164,12 +198,7 @@ impl Backend for Namespace {
     fn claim(&self, keys: &[&str], if_held: IfHeld) -> Result<Box<dyn Leases>> {
         let names: Vec<_> =
             keys.iter().map(|key| self.name_of(Address::Entry(key))).collect::<Result<_>>()?;
-        self.files.folder.run(|shards| {
-            let claim = || FileLeases::claim(&self.files, shards, &names, if_held);
-            let leases = shards.with_disk_space((&names[0], 0), self.files.clock.now(), claim)?;
-            self.bookmark.advance(shards);
-            Ok(Box::new(leases) as _)
-        })
+        self.files.folder.run(|shards| self.claim_in(shards, &names, if_held))
     }
 
     fn purge(&self) -> Result<()> {

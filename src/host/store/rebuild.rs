@@ -15,8 +15,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::large;
 use super::layout::{MAX_NAMES, USAGE};
 use super::record::{Head, Name};
-use super::shard::{Field, Geometry, Shard, Slot};
+use super::shard::{Field, Geometry, Shard};
 use super::shards::{Shards, file_name, file_prefix, new_file_id};
+use super::slot::{Slot, Standing};
 use crate::base::log;
 use crate::base::sys::{FileRole, Words, file_info, shares};
 use crate::{Error, ErrorKind, Result};
@@ -145,7 +146,7 @@ pub(crate) fn copy(old: &Shard, new: &Shard, keep: impl Fn(&Name<'_>) -> bool) -
             to.store(end, from.load(at, head.words()));
             word.store(slot.moved_to(end).0, Relaxed);
             new.set(Field::Head, (end + head.words()) as u64);
-            new.count_in(&head);
+            new.count_in(&head, slot);
             needed.extend(large::file_names(&head));
         }
     }
@@ -154,17 +155,24 @@ pub(crate) fn copy(old: &Shard, new: &Shard, keep: impl Fn(&Name<'_>) -> bool) -
 
 impl Shard {
     /// Adds a record to the header's counts. Damage may have set them to anything.
-    pub(super) fn count_in(&self, head: &Head) {
-        self.count(head, u64::saturating_add);
+    pub(super) fn count_in(&self, head: &Head, slot: Slot) {
+        self.count(head, slot, u64::saturating_add);
         self.set(Field::LongestRecord, self.get(Field::LongestRecord).max(head.words() as u64));
         self.set(Field::FirstExpiry, self.get(Field::FirstExpiry).min(head.expires_at.0));
     }
 
-    pub(super) fn count_out(&self, head: &Head) {
-        self.count(head, u64::saturating_sub);
+    pub(super) fn count_out(&self, head: &Head, slot: Slot) {
+        self.count(head, slot, u64::saturating_sub);
     }
 
-    fn count(&self, head: &Head, change: fn(u64, u64) -> u64) {
+    pub(super) fn count_in_queue(&self, head: &Head, slot: Slot, change: fn(u64, u64) -> u64) {
+        if slot.standing() != Standing::Probation {
+            self.set(Field::MainBytes, change(self.get(Field::MainBytes), large::whole_size(head)));
+        }
+    }
+
+    fn count(&self, head: &Head, slot: Slot, change: fn(u64, u64) -> u64) {
+        self.count_in_queue(head, slot, change);
         let large = large::footprint(head);
         for (field, amount) in [
             (Field::Records, 1),

@@ -1,18 +1,19 @@
 //! Finds room for a record in its shard: by reusing the log, by growing the file, or by evicting.
 //!
 //! The log is reused from its tail. A dead record there is passed over, and a live one is moved to
-//! the head. In a store at its limit, a live one is evicted instead, unless it has been read since
-//! it last came by.
+//! the head. In a store at its limit, a live one is evicted instead, if `eviction.rs` says so.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use super::eviction::Evict;
 use super::holder::Token;
 use super::mapped::largest_shard;
 use super::record::{Contents, Head, Kind, Name};
-use super::shard::{Field, Geometry, Shard, Slot};
+use super::shard::{Field, Geometry, Shard};
 use super::shards::{Shared, is_out_of_address_space};
+use super::slot::Slot;
 use super::writer::{Located, NewRecord, Stop, Writer, is_disk_full};
 use crate::Result;
 use crate::base::clock::Timestamp;
@@ -26,23 +27,17 @@ const EVICTING_AT: usize = 87;
 /// A log this short doubles while the store is far from its limit, to be rebuilt less often.
 const DOUBLED_WORDS: usize = 32 << 10;
 
-/// A write at the limit moves at most this many records before it evicts whatever it meets.
+/// A write at the limit moves at most this many records, and for at most this many laps, before it
+/// evicts whatever it meets.
 const MAX_MOVES: usize = 512;
+const MAX_LAPS: u64 = 8;
 
 /// A reaping reads every record, so the next waits a millisecond for each of this many.
 const REAPED_PER_MILLISECOND: u64 = 64;
 
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 
-/// What may become of the live record at the tail.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Evict {
-    Nothing,
-    Unused,
-    Anything,
-}
-
-/// What became of it.
+/// What became of the record at the tail.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outcome {
     WasDead,
@@ -95,12 +90,15 @@ impl Writer<'_> {
         let is_second =
             |it: &Located<'_>| !old.as_ref().is_some_and(|old| std::ptr::eq(old.word, it.word));
         found.filter(is_second).try_for_each(|second| self.remove_found(&second))?;
-        let word =
-            match old.as_ref().map(|old| old.word).or_else(|| self.shard.free_slot(record.name)) {
-                Some(word) => word,
-                None => self.make_slot(record.name, head.words())?,
-            };
-        self.append(record, head, word, old.as_ref())
+        let (word, slot) = match &old {
+            Some(old) => (old.word, Slot::load(old.word)),
+            None => {
+                let (word, standing) = self.shard.admit_new(record.name);
+                let word = word.map_or_else(|| self.make_slot(record.name, head.words()), Ok)?;
+                (word, Slot::new(record.name, standing))
+            }
+        };
+        self.append(record, head, (word, slot), old.as_ref())
     }
 
     fn make_room(&self, words: usize) -> Result<(), Stop> {
@@ -122,17 +120,20 @@ impl Writer<'_> {
             let is_past_lap =
                 |lap| shard.get(Field::Tail).wrapping_sub(start) > lap * capacity as u64;
             // What is left must stay, so the store goes past its limit and shrinks elsewhere.
-            let must_grow = wanted > capacity || is_past_lap(3);
+            let must_grow = wanted > capacity || is_past_lap(MAX_LAPS + 2);
             if must_grow {
                 let grown = shard.geometry_with(words, GROWN_AT);
-                if grown.bytes() <= largest_shard() || shard.used_words() == 0 || is_past_lap(4) {
+                if grown.bytes() <= largest_shard()
+                    || shard.used_words() == 0
+                    || is_past_lap(MAX_LAPS + 3)
+                {
                     return Err(self.resize(grown));
                 }
             }
             let evict = match is_at_limit {
                 _ if must_grow => Evict::Anything,
-                true if moves >= MAX_MOVES => Evict::Anything,
-                true if is_fuller_than(EVICTING_AT) => Evict::Unused,
+                true if moves >= MAX_MOVES || is_past_lap(MAX_LAPS) => Evict::Anything,
+                true if is_fuller_than(EVICTING_AT) => Evict::in_turn([shard]),
                 _ => Evict::Nothing,
             };
             if self.advance_tail(evict, None, &alive)? == Outcome::Moved {
@@ -236,29 +237,25 @@ impl Writer<'_> {
         let name = head.name(log, at);
         let found = self.locate(&name, at, head)?;
         let slot = Slot::load(found.word);
-        let is_removed = match (head.kind, evict) {
-            _ if head.expires_at <= self.now => true,
-            (Kind::Lease, _) => !self.is_held(at, alive),
-            (kind, _) if is_pinned(kind) || spared == Some(&name) => false,
-            (_, Evict::Nothing) => false,
-            (_, Evict::Unused) => !slot.is_used(),
-            (_, Evict::Anything) => true,
-        };
-        if is_removed {
-            self.remove_found(&found)?;
+        let is_over =
+            head.expires_at <= self.now || head.kind == Kind::Lease && !self.is_held(at, alive);
+        let is_spared = is_pinned(head.kind) || spared == Some(&name);
+        let kept = if is_spared { Some(slot) } else { evict.pass(slot) };
+        let Some(kept) = kept.filter(|_| !is_over) else {
+            self.vacate(&found, if is_over { Slot::EMPTY } else { shard.ghost_of(slot) })?;
             return pass(head.words(), Outcome::Removed);
-        }
+        };
         if log.len() - shard.used_words() < head.words() {
             return Err(self.resize(shard.geometry_with(head.words(), GROWN_AT)));
         }
         let to = self.advance_head(head.words());
         log.store(to, log.load(at, head.words()));
-        let mut moved = slot.moved_to(to);
         if evict != Evict::Nothing {
             Head::set_stamp(log, to, self.stamp(&head));
-            moved.0 &= !Slot::USED;
         }
-        self.commit(found.word, moved)?;
+        self.commit(found.word, kept.moved_to(to))?;
+        shard.count_in_queue(&head, slot, u64::saturating_sub);
+        shard.count_in_queue(&head, kept, u64::saturating_add);
         head.erase(log, at);
         pass(head.words(), Outcome::Moved)
     }

@@ -4,10 +4,11 @@
 //! of the index points to it, so one atomic step commits a write. The index is never rebuilt from
 //! the log, which is why damage can lose a record but not revive one.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, fence};
 
 use super::record::{Head, Name};
+use super::slot::{Slot, Standing};
 use crate::base::circle::{Circle, WORD_BYTES};
 use crate::base::sys::Words;
 
@@ -25,6 +26,9 @@ const MIN_BUCKETS: usize = 8;
 /// The index is sized to be this many hundredths full when the log is. A name may lie in either of
 /// two buckets, so both are then almost never full.
 const INDEX_LOAD: usize = 55;
+
+/// As in 2Q, a read does not count while the record is within this part of the log's head.
+const WINDOW_SHARE: usize = 16;
 
 /// A torn read can look like damage, but not this many times over with the slot unchanged.
 const READS_BEFORE_DAMAGE: usize = 3;
@@ -52,53 +56,9 @@ pub(crate) enum Field {
     NextReaping,
     /// Counts writes, as `rollback.rs` describes. Adopting a copy raises it without the lock.
     Writes,
-}
-
-/// A word of the index: 24 bits of a name's hash, two flags, and the record's place plus one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Slot(pub(crate) u64);
-
-impl Slot {
-    pub(crate) const EMPTY: Self = Self(0);
-    /// The record was read since eviction last passed it.
-    pub(crate) const USED: u64 = 1 << 39;
-    /// The shard is being replaced, and this slot will never change again.
-    pub(crate) const FROZEN: u64 = 1 << 38;
-    const PLACE: u64 = Self::FROZEN - 1;
-    const TAG_SHIFT: u32 = 40;
-
-    #[inline]
-    pub(crate) fn load(word: &AtomicU64) -> Self {
-        Self(word.load(SeqCst))
-    }
-
-    pub(crate) fn new(name: &Name<'_>, at: usize) -> Self {
-        Self(Self::tag_of(name) << Self::TAG_SHIFT).moved_to(at)
-    }
-
-    pub(crate) fn moved_to(self, at: usize) -> Self {
-        Self(self.0 & !(Self::PLACE | Self::FROZEN) | (at as u64 + 1))
-    }
-
-    #[inline]
-    fn tag_of(name: &Name<'_>) -> u64 {
-        (name.hash >> 8 ^ name.kind as u64) & 0xff_ffff
-    }
-
-    #[inline]
-    pub(crate) fn may_be(self, name: &Name<'_>) -> bool {
-        self.0 >> Self::TAG_SHIFT == Self::tag_of(name)
-    }
-
-    #[inline]
-    pub(crate) fn place(self) -> Option<usize> {
-        usize::try_from(self.0 & Self::PLACE).ok()?.checked_sub(1)
-    }
-
-    #[inline]
-    pub(crate) fn is_used(self) -> bool {
-        self.0 & Self::USED != 0
-    }
+    /// The bytes of the records in the main queue, with their files.
+    MainBytes,
+    Evictions,
 }
 
 #[inline]
@@ -257,7 +217,19 @@ impl Shard {
         let room = first.iter().filter(is_free).count();
         let prefers_first =
             room >= BUCKET_SLOTS / 2 || room >= second.iter().filter(is_free).count();
-        (if prefers_first { first } else { second }).iter().find(is_free)
+        let free = (if prefers_first { first } else { second }).iter().filter(is_free);
+        free.min_by_key(|word| std::cmp::Reverse(self.age_of_ghost(Slot::load(word))))
+    }
+
+    /// How many evictions ago it was made. An empty slot is older than any.
+    pub(super) fn age_of_ghost(&self, slot: Slot) -> u32 {
+        let age = (self.get(Field::Evictions) as u32).wrapping_sub(slot.0 as u32);
+        if slot.standing() == Standing::Ghost { age } else { u32::MAX }
+    }
+
+    pub(super) fn ghost(&self, name: &Name<'_>) -> Option<&AtomicU64> {
+        let is_it = |slot: Slot| slot.may_be(name) && slot.standing() == Standing::Ghost;
+        self.slots_for(name).find(|word| is_it(Slot::load(word)))
     }
 
     #[inline]
@@ -265,13 +237,30 @@ impl Shard {
         for word in self.slots_for(name).filter(|word| Slot::load(word).may_be(name)) {
             let read = |at| self.record_named(at, name);
             if let Some(stored) = self.through(word, read)?.flatten() {
-                if counting == Use::Counted {
+                let slot = Slot::load(word);
+                let is_new = |at| {
+                    slot.standing() == Standing::Probation && self.is_in_window(at, &stored.head)
+                };
+                if counting == Use::Counted && !slot.is_used() && !slot.place().is_some_and(is_new)
+                {
                     Self::count_use(word);
                 }
                 return Ok(Some(stored));
             }
         }
         Ok(None)
+    }
+
+    pub(crate) fn may_have(&self, name: &Name<'_>) -> bool {
+        self.slots_for(name).map(Slot::load).any(|slot| slot.may_be(name) && slot.place().is_some())
+    }
+
+    /// Whether the packed record at `at` is so new that reading it says nothing of its future.
+    #[inline]
+    fn is_in_window(&self, at: usize, head: &Head) -> bool {
+        let (log, end) = (self.log(), self.log().place_of(self.get(Field::Head)));
+        let behind = if end > at { end - at } else { end + log.len() - at };
+        behind < self.used_words() / WINDOW_SHARE && head.large.is_none() && head.blob.is_none()
     }
 
     /// `Ok(None)` if the record at `at` is whole, but another name's.

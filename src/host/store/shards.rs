@@ -5,9 +5,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::dirty::DirtyFlag;
+use super::holder::{IdleHolders, Token};
 use super::layout::{
-    FIRST_BOOKMARK, FIRST_FILE, FIRST_SIZE, FIRST_WRITES, MAX_NAMES, NO_FILE, SHARD_PREFIX, USAGE,
-    USAGE_WORDS,
+    FIRST_BOOKMARK, FIRST_FILE, FIRST_RIVALS, FIRST_SIZE, FIRST_WRITES, MAX_NAMES, NO_FILE,
+    RIVAL_COUNTS, SHARD_PREFIX, USAGE, USAGE_WORDS,
 };
 use super::limit;
 use super::mapped::{self, MappedShards};
@@ -51,6 +52,7 @@ pub(super) fn file_name(index: usize, id: u64) -> String {
 pub(super) struct Shards {
     pub(super) folder: Arc<Folder>,
     pub(super) dirty: DirtyFlag,
+    pub(super) holders: Arc<IdleHolders>,
     table: MappedTable<USAGE_WORDS>,
     mapped: Arc<MappedShards>,
 }
@@ -60,7 +62,8 @@ impl Shards {
         let table = USAGE.open(&folder, 0)?;
         let folder = Arc::new(folder);
         let dirty = DirtyFlag::new(folder.clone());
-        let shards = Self { folder, dirty, table, mapped: mapped::for_new_store() };
+        let shards =
+            Self { folder, dirty, holders: Arc::default(), table, mapped: mapped::for_new_store() };
         if (0..SHARDS).any(|index| shards.file_id(index) == 0) {
             let names = shards.folder.names(MAX_NAMES)?;
             (0..SHARDS).try_for_each(|index| shards.recover(index, 0, &names))?;
@@ -130,6 +133,10 @@ impl Shards {
     #[inline]
     pub(super) fn writes(&self, index: usize) -> &AtomicU64 {
         &self.table.get()[FIRST_WRITES + index]
+    }
+
+    pub(super) fn rivals(&self, token: Token) -> &AtomicU64 {
+        &self.table.get()[FIRST_RIVALS + token.holder as usize % RIVAL_COUNTS]
     }
 
     pub(super) fn bookmark(&self, index: usize) -> &AtomicU64 {
@@ -262,6 +269,11 @@ impl Shards {
     #[cold]
     pub(super) fn damaged(&self, index: usize, id: u64) -> Error {
         self.folder.damaged(&file_name(index, id))
+    }
+
+    /// False only if there is surely no record called `name`.
+    pub(super) fn may_have(&self, name: &Name<'_>) -> bool {
+        self.shard(shard_of(name)).1.map_or(true, |shard| shard.is_some_and(|it| it.may_have(name)))
     }
 
     /// The record called `name`. It may have expired.

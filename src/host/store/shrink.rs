@@ -3,9 +3,10 @@
 use std::cell::Cell;
 use std::cmp::Reverse;
 
+use super::eviction::Evict;
 use super::large::footprint;
 use super::record::{Head, Name};
-use super::room::{Evict, GROWN_AT, Outcome, is_pinned};
+use super::room::{GROWN_AT, Outcome, is_pinned};
 use super::shard::{Field, Geometry, PAGE_BYTES, SHARDS, Shard};
 use super::shards::{Shards, Shared};
 use super::writer::{IfEmpty, Stop, Writer, is_disk_full};
@@ -61,7 +62,7 @@ impl Shards {
             };
             let candidates = (0..SHARDS).filter(|index| self.size(*index) > 0 && !is_spent[*index]);
             let Some(index) = candidates.min_by_key(urgency) else { return };
-            let evict = if step < steps / 2 { Evict::Unused } else { Evict::Anything };
+            let evict = if step < steps / 2 { self.evict_in_turn() } else { Evict::Anything };
             let mut has_run = false;
             let stepped = self.edit(index, IfEmpty::Skip, now, |writer| {
                 // After a rebuild, the next step chooses a shard afresh.
@@ -74,6 +75,12 @@ impl Shards {
             is_spent[index] =
                 !stepped.inspect_err(|error| log::warn!("cannot evict: {error}")).unwrap_or(false);
         }
+    }
+
+    /// Large values are few in each shard, so the queues' shares are those of the whole store.
+    fn evict_in_turn(&self) -> Evict {
+        let shards: Vec<_> = (0..SHARDS).filter_map(|index| self.shard(index).1.ok()?).collect();
+        Evict::in_turn(shards.iter().map(|shard| &**shard))
     }
 
     /// A size that damage has raised in the table would have all other shards evicted for it.
@@ -185,7 +192,7 @@ impl Writer<'_> {
                 return Ok(false);
             }
             if shard.get(Field::Tail).wrapping_sub(start) >= used {
-                return Ok(used > 0 && evict == Evict::Unused);
+                return Ok(used > 0 && evict != Evict::Anything);
             }
             let outcome = self.advance_tail(evict, spared, &alive)?;
             shard.show_progress();

@@ -6,13 +6,13 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-use super::large::{file_names, footprint};
+use super::large::{file_names, whole_size};
 use super::lock::Attempt;
 use super::record::{Head, LargeValue, Name};
-use super::shard::{Field, Geometry, Shard, Slot};
+use super::shard::{Field, Geometry, Shard};
 use super::shards::{Shards, Shared};
+use super::slot::Slot;
 use crate::base::atomic::try_update;
-use crate::base::circle::WORD_BYTES;
 use crate::base::clock::Timestamp;
 use crate::base::log;
 use crate::parts::blob::BlobFile;
@@ -163,16 +163,22 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn remove_found(&self, found: &Located<'_>) -> Result<(), Stop> {
-        self.commit(found.word, Slot::EMPTY)?;
-        self.erase(found, None);
+        self.vacate(found, Slot::EMPTY)
+    }
+
+    /// Removes a record, and leaves `free` in its slot.
+    pub(super) fn vacate(&self, found: &Located<'_>, free: Slot) -> Result<(), Stop> {
+        let slot = Slot::load(found.word);
+        self.commit(found.word, free)?;
+        self.erase(found, slot, None);
         Ok(())
     }
 
     /// Call this only once no slot points to the record. `kept` is the blob of its successor.
-    fn erase(&self, found: &Located<'_>, kept: Option<BlobFile>) {
+    fn erase(&self, found: &Located<'_>, slot: Slot, kept: Option<BlobFile>) {
         if let Some(head) = &found.head {
             head.erase(self.shard.log(), found.at);
-            self.shard.count_out(head);
+            self.shard.count_out(head, slot);
             self.discard_files(head, kept);
         }
     }
@@ -205,7 +211,7 @@ impl<'a> Writer<'a> {
         &self,
         record: &NewRecord<'_>,
         mut head: Head,
-        word: &AtomicU64,
+        (word, slot): (&AtomicU64, Slot),
         old: Option<&Located<'_>>,
     ) -> Result<(), Stop> {
         let packed = if head.large.is_some() { &[] } else { record.value };
@@ -215,19 +221,18 @@ impl<'a> Writer<'a> {
         (head.stamp, head.checksum) = (self.stamp(&head), head.checksum_of(record.name, packed));
         let at = self.advance_head(head.words());
         head.write(self.shard.log(), at, record.name, packed);
-        let slot =
-            Slot(Slot::new(record.name, at).0 | old.map_or(0, |_| word.load(Relaxed) & Slot::USED));
         let adopted = head.blob.map_or(Ok(()), |blob| self.shards.adopt_blob(blob.id));
-        let committed = adopted.map_err(Stop::Failed).and_then(|()| self.commit(word, slot));
+        let committed =
+            adopted.map_err(Stop::Failed).and_then(|()| self.commit(word, slot.moved_to(at)));
         committed.inspect_err(|_| self.discard_files(&head, old.and_then(|old| old.head?.blob)))?;
-        self.shard.count_in(&head);
-        old.into_iter().for_each(|old| self.erase(old, head.blob));
+        self.shard.count_in(&head, slot);
+        old.into_iter().for_each(|old| self.erase(old, slot, head.blob));
         Ok(())
     }
 
     /// Adds the record's size to the count of bytes written, and returns the new count.
     pub(super) fn stamp(&self, head: &Head) -> u64 {
-        let bytes = footprint(head).saturating_add((head.words() * WORD_BYTES) as u64);
+        let bytes = whole_size(head);
         self.shards.shared(Shared::BytesWritten).fetch_add(bytes, Relaxed).wrapping_add(bytes)
     }
 

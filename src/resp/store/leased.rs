@@ -169,6 +169,10 @@ impl Backend for Leased {
         self.keep_renewed(claim, held_until)
     }
 
+    fn claims_on_read(&self) -> bool {
+        true
+    }
+
     fn read_claiming(&self, key: &str, addresses: &[Address<'_>]) -> Result<ClaimingRead> {
         let (mut claim, lifetime) = (self.begin_claim(&[key])?, self.lease_lifetime(1));
         let (held_until, Lease { name, keys, .. }) = (Deadline::after(lifetime), &claim.leases[0]);

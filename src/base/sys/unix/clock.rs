@@ -1,11 +1,21 @@
-//! The coarse clocks.
+//! The clocks, without the checks that make the standard library's slower.
 
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 /// The coarse clock moves once per kernel tick, at most 10 ms. This leaves room for late ticks.
 pub(crate) const COARSE_CLOCK_LAG_MILLIS: u64 = 50;
+
+#[inline]
+pub(crate) fn wall_time() -> Duration {
+    since_start(clock_gettime(ClockId::Realtime))
+}
+
+#[inline]
+fn since_start(time: Timespec) -> Duration {
+    Duration::new(time.tv_sec.max(0) as u64, (time.tv_nsec as u32).min(999_999_999))
+}
 
 #[inline]
 pub(crate) fn coarse_wall_time() -> Duration {
@@ -13,7 +23,7 @@ pub(crate) fn coarse_wall_time() -> Duration {
     let time = clock_gettime(ClockId::RealtimeCoarse);
     #[cfg(not(target_os = "linux"))]
     let time = clock_gettime(ClockId::Realtime);
-    Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec as u32)
+    since_start(time)
 }
 
 /// Time since some fixed moment. It never steps, and may stand still while the machine sleeps.

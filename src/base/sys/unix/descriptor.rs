@@ -26,7 +26,7 @@ impl Descriptor {
 
     /// Counts the descriptor against the share, or closes it if that is used up.
     pub(super) fn close_if_scarce(&mut self, path: &Path, id: FileId) {
-        self.is_counted = COUNTED.fetch_add(1, Relaxed) < shares::descriptors();
+        self.is_counted = COUNTED.fetch_add(1, Relaxed) < shares::folders();
         if !self.is_counted {
             COUNTED.fetch_sub(1, Relaxed);
             self.place = Some((path.to_owned(), id));

@@ -18,7 +18,9 @@ pub mod streams;
 
 pub(crate) use accounts::{Sharing, access_of, machine_base, user_base};
 pub(super) use bus_errors::{catch_bus_errors, map_file_at};
-pub(crate) use clock::{COARSE_CLOCK_LAG_MILLIS, coarse_steady_millis, coarse_wall_time};
+pub(crate) use clock::{
+    COARSE_CLOCK_LAG_MILLIS, coarse_steady_millis, coarse_wall_time, wall_time,
+};
 pub(crate) use files::{Handle, file_info, may_replace, path_id, read_exact_at};
 pub(crate) use filesystem::filesystem;
 pub(crate) use fork::{count_forks, forks, forks_on_either_side, hold_off_forks};

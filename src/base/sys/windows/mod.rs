@@ -23,6 +23,11 @@ use windows_sys::Win32::System::SystemInformation::GetSystemTimeAsFileTime;
 pub(crate) const COARSE_CLOCK_LAG_MILLIS: u64 = 50;
 
 #[inline]
+pub(crate) fn wall_time() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+#[inline]
 pub(crate) fn coarse_wall_time() -> Duration {
     let mut now = FILETIME::default();
     // SAFETY: the pointer is valid for the write.
