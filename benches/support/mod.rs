@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::sync::Barrier;
+use std::sync::{Barrier, OnceLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use hostcache::{Access, Directory};
@@ -102,6 +102,13 @@ pub fn zipf(keys: usize, skew: f64, count: usize, seed: u64) -> Vec<usize> {
     (0..count).map(|_| draw(random.random())).collect()
 }
 
+static OPERANDS: OnceLock<Vec<String>> = OnceLock::new();
+
+/// The arguments that name files.
+pub fn operands() -> &'static [String] {
+    OPERANDS.get().unwrap()
+}
+
 type Role = fn(&[String]);
 
 /// Runs the benchmarks whose names are on the command line, or all, unless this is a child.
@@ -114,12 +121,11 @@ pub fn run(benchmarks: &[(&str, fn())], roles: &[(&str, Role)]) {
         return roles.iter().find(|(name, _)| name == role).expect("a known role").1(arguments);
     }
     let names: Vec<_> = benchmarks.iter().map(|(name, _)| *name).collect();
-    assert!(
-        arguments.iter().all(|argument| names.contains(&&**argument)),
-        "the benchmarks are {names:?}"
-    );
-    let is_wanted =
-        |name: &str| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name);
+    let (operands, wanted): (Vec<_>, Vec<_>) =
+        arguments.into_iter().partition(|argument| argument.contains(['/', '.', ':']));
+    assert!(wanted.iter().all(|name| names.contains(&&**name)), "the benchmarks are {names:?}");
+    OPERANDS.set(operands).unwrap();
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
     benchmarks.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, benchmark)| benchmark());
 }
 

@@ -9,16 +9,22 @@ mod embedded;
 mod end_to_end;
 mod memory;
 mod parts;
+mod policies;
 mod strict;
+mod traces;
 mod write_log;
 
 fn main() {
     support::run(
         &[
+            ("traces", traces::replay),
+            ("store-traces", traces::store_ratios),
             ("hits", memory::hits),
             ("million", memory::million),
             ("misses", memory::misses),
-            ("ratios", memory::ratios),
+            ("ratios", traces::ratios),
+("stalls", memory::stalls),
+("bytes", memory::bytes),
             ("embedded", embedded::embedded),
             ("blobs", blobs::blobs),
             ("stores", parts::stores),

@@ -1,10 +1,11 @@
-//! Hits in memory, and how often there are any.
+//! What single calls of a cache cost.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 
-use hostcache::Cache;
+use hostcache::{Cache, Expiry, FileStore, RawBytes, Store};
+use rand::RngExt;
 use redis::Commands;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::parts::connect;
 use crate::support::*;
@@ -44,7 +45,7 @@ pub fn hits() {
         let order: Vec<_> =
             (0..16_384).map(|index| keys[index * 7919 % distinct].as_str()).collect();
         let key = |index: usize| order[index % 16_384];
-        let medians = race(
+        race(
             &format!("Hit: {work}"),
             "ns",
             41,
@@ -65,15 +66,13 @@ pub fn hits() {
                 }),
             ],
         );
-        (work.to_owned(), medians)
     };
-    let groups = [
+    [
         ("10,000 keys, 1 thread", 1, ENTRIES),
         ("10,000 keys, 2 threads", 2, ENTRIES),
         ("one hot key, 2 threads", 2, 1),
     ]
-    .map(compare);
-    crate::chart::draw("Nanoseconds per hit (lower is better)", &names, &groups);
+    .into_iter().for_each(compare);
 }
 
 pub fn million() {
@@ -106,6 +105,7 @@ pub fn misses() {
     const COUNT: usize = 2000;
     let (scratch, server) = (Scratch::new(), Server::start());
     let ours = Cache::<u64>::builder("bench").directory(&scratch.directory).build().unwrap();
+    let store = FileStore::new(&scratch.directory, "bench").unwrap();
     let (mut redis, next) = (connect(&server.url), Cell::new(0));
     let new_key = || key(next.replace(next.get() + 1));
     race(
@@ -115,6 +115,9 @@ pub fn misses() {
         &mut [
             ("hostcache, in a directory", &mut || {
                 micros_each(COUNT, |_| ours.get_or_compute(&new_key(), || 1).unwrap())
+            }),
+            ("FileStore::set alone", &mut || {
+                micros_each(COUNT, |_| store.set(&new_key(), &[1; 8], Expiry::after(HOUR)).unwrap())
             }),
             ("Redis GET and SET, with no lock", &mut || {
                 micros_each(COUNT, |_| {
@@ -127,44 +130,53 @@ pub fn misses() {
     );
 }
 
-pub fn ratios() {
-    const READS: usize = 1_000_000;
-    let popular = || zipf(10 * ENTRIES, 0.9, READS, 1);
-    // A third of the time goes to runs of keys that never come back.
-    let scan = |(turn, draw): (usize, usize)| {
-        if turn % 60_000 < 20_000 { 10 * ENTRIES + turn } else { draw }
+/// The thread's own processor time, so that other programs do not count.
+pub fn stalls() {
+    const MANY: usize = 2_000_000;
+    let cpu_millis = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
     };
-    let shift = |(turn, draw): (usize, usize)| draw + turn / 200_000 * 10 * ENTRIES;
-    let workloads: [(&str, Vec<usize>); 7] = [
-        ("Zipf 0.7", zipf(10 * ENTRIES, 0.7, READS, 1)),
-        ("Zipf 0.9", popular()),
-        ("Zipf 1.1", zipf(100 * ENTRIES, 1.1, READS, 1)),
-        ("Zipf 0.9 with scans", popular().into_iter().enumerate().map(scan).collect()),
-        ("Zipf 0.9, keys change 4 times", popular().into_iter().enumerate().map(shift).collect()),
-        ("loop of 1.2x capacity", (0..READS).map(|turn| turn % (ENTRIES * 6 / 5)).collect()),
-        ("loop of 3x capacity", (0..READS).map(|turn| turn % (ENTRIES * 3)).collect()),
-    ];
-    println!(
-        "{:<34}{:>10}{:>10}{:>12}",
-        "Hit ratio, % (10,000 entries)", "hostcache", "moka", "quick_cache"
-    );
-    for (name, draws) in workloads {
-        let ratio = |read: &dyn Fn(String, &mut dyn FnMut())| {
-            let mut misses = 0;
-            draws.iter().for_each(|draw| read(key(*draw), &mut || misses += 1));
-            100.0 - 100.0 * f64::from(misses) / READS as f64
+    let cache = Cache::<u64>::builder("bench").ttl(HOUR).capacity(MANY as u64).build().unwrap();
+    let slowest_set = |keys: std::ops::Range<usize>| {
+        let time = |key: String| {
+            let start = cpu_millis();
+            cache.set(&key, 1).unwrap();
+            cpu_millis() - start
         };
-        let ours =
-            Cache::<()>::builder("bench").ttl(HOUR).capacity(ENTRIES as u64).build().unwrap();
-        let moka = moka::sync::Cache::<String, ()>::new(ENTRIES as u64);
-        let quick = quick_cache::sync::Cache::<String, ()>::new(ENTRIES);
-        let fallible = |miss: &mut dyn FnMut()| {
-            miss();
-            Ok::<_, Infallible>(())
+        keys.map(key).map(time).fold(0.0, f64::max)
+    };
+    let filling = slowest_set(0..MANY);
+    (0..MANY).for_each(|number| _ = cache.get(&key(number)));
+    let evicting = slowest_set(MANY..3 * MANY);
+    println!("The slowest set: {filling:.2} ms up to {MANY} entries, then {evicting:.2} ms");
+}
+
+/// One handle writes, and another reads what it wrote.
+pub fn bytes() {
+    for len in [100, 10_000, 1_000_000] {
+        let (scratch, mut value) = ([(); 2].map(|()| Scratch::new()), vec![0_u8; len]);
+        seeded(1).fill(&mut value[..]);
+        let [default, raw] = [0, 1].map(|which| {
+            [(); 2].map(|()| {
+                let builder = [Cache::builder("bench"), Cache::with_codec("bench", RawBytes)];
+                let builder = builder.into_iter().nth(which).unwrap();
+                builder.directory(&scratch[which].directory).build().unwrap()
+            })
+        });
+        let time = |[writer, reader]: &[Cache<Vec<u8>>; 2]| {
+            micros_each((20_000_000 / len).min(5000), |_| {
+                writer.set("key", value.clone()).unwrap();
+                reader.get("key").unwrap().unwrap()
+            })
         };
-        let ours = ratio(&|key, miss| ours.get_or_load(&key, || fallible(miss)).unwrap());
-        let moka = ratio(&|key, miss| moka.get_with(key, miss));
-        let quick = ratio(&|key, miss| quick.get_or_insert_with(&key, || fallible(miss)).unwrap());
-        println!("  {name:<32}{ours:>10.1}{moka:>10.1}{quick:>12.1}");
+        race(
+            &format!("Set and get a Vec<u8> of {len} B"),
+            "us",
+            11,
+            &mut [("RawBytes", &mut || time(&raw)), ("default codec", &mut || time(&default))],
+        );
+        let entry = hostcache::Inspector::directory(&scratch[0].directory).entry("bench", "key");
+        println!("  The default codec stores {} B", entry.unwrap().unwrap().size());
     }
 }
