@@ -12,6 +12,7 @@ pub(crate) mod error;
 pub(crate) mod limits;
 pub(crate) mod log;
 pub(crate) mod node;
+pub(crate) mod per_thread;
 pub(crate) mod process;
 pub(crate) mod sys;
 pub(crate) mod text;

@@ -1,10 +1,13 @@
 //! State that belongs to one process, and must not be carried into a forked child.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, TryLockError, Weak};
 use std::thread;
 
-use crate::base::log;
+use rand::rngs::{StdRng, SysRng};
+use rand::{Rng, SeedableRng};
+
 use crate::base::sys;
 use crate::{Error, ErrorKind, Result};
 
@@ -111,15 +114,14 @@ pub(crate) fn call_at_exit(value: &Arc<impl AtExit + 'static>) {
 
 /// A random number that a forked child does not repeat.
 pub(crate) fn random() -> u64 {
-    // The program shares the thread's generator, and may have seeded it before a fork.
-    thread_local!(static SEEDED_IN: Cell<Option<Origin>> = const { Cell::new(None) });
-    if !SEEDED_IN.get().is_some_and(Origin::is_here) {
-        SEEDED_IN.set(Some(Origin::here()));
-        if let Err(error) = rand::rng().reseed() {
-            log::error!("cannot reseed the random generator: {error}");
-        }
-    }
-    rand::random()
+    // It has no destructor, so it also works in the destructor of another thread-local.
+    type Generator = Option<(Origin, ManuallyDrop<StdRng>)>;
+    thread_local!(static GENERATOR: RefCell<Generator> = const { RefCell::new(None) });
+    GENERATOR.with_borrow_mut(|generator| {
+        generator.take_if(|(origin, _)| !origin.is_here());
+        let seeded = || StdRng::try_from_rng(&mut SysRng).expect("the system has random numbers");
+        generator.get_or_insert_with(|| (Origin::here(), ManuallyDrop::new(seeded()))).1.next_u64()
+    })
 }
 
 /// Starts a detached thread named `hostcache-{role}`.

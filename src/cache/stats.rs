@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
-use thread_local::ThreadLocal;
 
 use crate::base::log;
+use crate::base::per_thread::PerThread;
 use crate::base::process::{AtExit, call_at_exit, lock};
 use crate::base::sys;
 use crate::parts::change_log::Total;
@@ -164,7 +164,7 @@ struct ThreadCounts {
 
 pub(crate) struct Observer {
     pub(crate) cache: String,
-    threads: ThreadLocal<ThreadCounts>,
+    threads: PerThread<ThreadCounts>,
     /// Where the processes on a directory add up their counts.
     shared_log: Option<Arc<SharedLog>>,
     /// The process whose hits these are, as a count of forks.
@@ -179,7 +179,7 @@ impl Observer {
     pub(crate) fn new(cache: &str, shared_log: Option<Arc<SharedLog>>) -> Arc<Self> {
         let observer = Arc::new(Self {
             cache: cache.to_owned(),
-            threads: ThreadLocal::new(),
+            threads: PerThread::new(),
             shared_log,
             counted_in: sys::forks().into(),
             #[cfg(feature = "metrics")]
@@ -195,19 +195,14 @@ impl Observer {
 
     #[inline]
     pub(crate) fn count_hit(&self) {
-        let hits = self.own_counts();
-        let count = hits.count.load(Relaxed) + 1;
-        hits.count.store(count, Relaxed);
-        if count > hits.export_at.load(Relaxed) {
-            hits.export_at.store(count + MOST_UNEXPORTED.min(count / EXPORT_SHARE), Relaxed);
-            self.export(hits);
-        }
-    }
-
-    #[inline(always)]
-    fn own_counts(&self) -> &ThreadCounts {
-        // Unlike the second call, the first is inlined.
-        self.threads.get().unwrap_or_else(|| self.threads.get_or_default())
+        self.threads.with(|hits| {
+            let count = hits.count.load(Relaxed) + 1;
+            hits.count.store(count, Relaxed);
+            if count > hits.export_at.load(Relaxed) {
+                hits.export_at.store(count + MOST_UNEXPORTED.min(count / EXPORT_SHARE), Relaxed);
+                self.export(hits);
+            }
+        });
     }
 
     fn total(&self, index: usize) -> u64 {
@@ -250,8 +245,8 @@ impl Observer {
 
     #[inline]
     fn count(&self, index: usize) {
-        let count = &self.own_counts().events[index];
-        count.store(count.load(Relaxed) + 1, Relaxed);
+        self.threads
+            .with(|own| own.events[index].store(own.events[index].load(Relaxed) + 1, Relaxed));
         #[cfg(feature = "metrics")]
         self.metrics[index].increment(1);
     }

@@ -185,6 +185,22 @@ fn a_scan_leaves_the_entries_that_are_in_use() {
 }
 
 #[test]
+fn a_large_value_makes_room_among_small_ones_without_many_laps() {
+    let sandbox = Sandbox::new();
+    let store = FileStore::builder(&sandbox.directory(), "store").max_bytes(4 << 20).build();
+    let (store, keys) = (store.unwrap(), || (0..4000).map(|key| key.to_string()));
+    let is_hit = |key: String| store.get(&key).unwrap().ok_or_else(|| set(&store, &key, [7; 1000]));
+    (0..3).for_each(|_| keys().for_each(|key| _ = is_hit(key)));
+    // Word 8 of the table also counts the bytes that are moved.
+    let usage = files_named(&sandbox.root, "usage").remove(0);
+    let written = || u64::from_ne_bytes(fs::read(&usage).unwrap().as_chunks().0[8]);
+    let before = written();
+    set(&store, "large", vec![7; 1 << 20]);
+    assert!(written() - before < 32 << 20, "{} bytes", written() - before);
+    assert!(keys().filter(|key| store.get(key).unwrap().is_some()).count() > 1500);
+}
+
+#[test]
 fn the_leases_of_killed_creators_do_not_pile_up() {
     fn hold_leases(parent: &Parent, store: &FileStore, count: usize) -> Result<Vec<u8>, ()> {
         if count == 0 {

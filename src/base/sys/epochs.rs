@@ -3,11 +3,10 @@
 //! Each table has its own, so a slow reader delays no other table's freeing. Only writers free, and
 //! nobody makes a system call.
 
-use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
-use thread_local::ThreadLocal;
+use crate::base::per_thread::PerThread;
 
 /// In place of the epoch at which a thread began to read.
 const NOT_READING: u64 = 0;
@@ -19,38 +18,28 @@ struct Reader(AtomicU64);
 
 pub(super) struct Epochs {
     present: AtomicU64,
-    readers: ThreadLocal<Reader>,
+    readers: PerThread<Reader>,
 }
 
-/// Nothing that this thread finds is freed while this lives. Drop nested ones in order.
-pub(super) struct Pin<'a> {
-    reader: &'a Reader,
-    outer: u64,
-    _stays_on_its_thread: PhantomData<*const ()>,
-}
+/// Puts back what a reader had before, which an outer read may still need.
+struct Unpin<'a>(&'a Reader, u64);
 
 impl Epochs {
     pub(super) fn new() -> Self {
-        Self { present: AtomicU64::new(NOT_READING + 1), readers: ThreadLocal::new() }
+        Self { present: AtomicU64::new(NOT_READING + 1), readers: PerThread::new() }
     }
 
-    /// Load each pointer with `SeqCst` afterwards. Then either the load finds the pointer unlinked,
-    /// or [`advance`](Self::advance) finds this reader.
-    #[inline]
-    pub(super) fn pin(&self) -> Pin<'_> {
-        let reader = self.readers.get().unwrap_or_else(|| self.register());
-        let outer = reader.0.load(Relaxed);
-        if outer == NOT_READING {
-            reader.0.store(self.present.load(Acquire), SeqCst);
-        }
-        Pin { reader, outer, _stays_on_its_thread: PhantomData }
-    }
-
-    #[cold]
-    fn register(&self) -> &Reader {
-        let reader = self.readers.get_or_default();
-        fence(SeqCst);
-        reader
+    /// Nothing that `read` finds is freed until it returns. It must load each pointer with `SeqCst`.
+    /// Then either the load finds the pointer unlinked, or [`advance`](Self::advance) finds the reader.
+    #[inline(always)]
+    pub(super) fn pinned<R>(&self, read: impl FnOnce() -> R) -> R {
+        self.readers.with(|reader| {
+            let unpin = Unpin(reader, reader.0.load(Relaxed));
+            if unpin.1 == NOT_READING {
+                reader.0.store(self.present.load(Acquire), SeqCst);
+            }
+            read()
+        })
     }
 
     /// What to date a pointer with, after unlinking it.
@@ -69,9 +58,9 @@ impl Epochs {
     }
 }
 
-impl Drop for Pin<'_> {
+impl Drop for Unpin<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.reader.0.store(self.outer, Release);
+        self.0.0.store(self.1, Release);
     }
 }

@@ -243,9 +243,10 @@ impl<T: Hashed, S> HashTable<T, S> {
         is_wanted: impl FnMut(&T) -> bool,
         read: impl FnOnce(&T) -> Option<R>,
     ) -> Option<R> {
-        let _pin = self.index.epochs.pin();
-        // SAFETY: the item is not used after the pin.
-        read(unsafe { self.index.find(self.index.position(hash), is_wanted) }?.0)
+        self.index.epochs.pinned(|| {
+            // SAFETY: the item is used only while this thread is pinned.
+            read(unsafe { self.index.find(self.index.position(hash), is_wanted) }?.0)
+        })
     }
 
     /// Runs `change` under the lock. It drops no item; [`collect`](Self::collect) does.
@@ -345,6 +346,11 @@ impl<'a, T: Hashed> Editor<'a, T> {
             self.ledger.lens[position.segment] -= 1;
             self.retire(NonNull::new(item).map(Garbage::Item));
         }
+    }
+
+    /// Leaves an item that was never added for [`HashTable::collect`] to drop.
+    pub(crate) fn discard(&mut self, item: Box<T>) {
+        self.retire(NonNull::new(Box::into_raw(item)).map(Garbage::Item));
     }
 
     fn segment_with_room(&mut self, number: usize) -> &'a Segment<T> {

@@ -1,5 +1,6 @@
 //! A bounded map whose readers take no lock: a hash table, and a policy that says what to evict.
 
+use std::ptr::null;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::eviction::{Policy, Ticket, Usage, hot_in};
@@ -129,9 +130,11 @@ impl<T> BoundedMap<T> {
 
     /// Changes the value of a key that is present, and keeps its weight.
     pub(crate) fn replace(&self, key: &str, value: T) {
-        self.edit(|change| {
-            if let Some(old) = change.find(key) {
-                change.put(key, value, old.usage.weight, |_| {});
+        self.edit(|change| match change.find(key) {
+            Some(old) => change.put(key, value, old.usage.weight, |_| {}),
+            None => {
+                let usage = Usage::new(change.new_ticket(NameHash::of(key)), 0, change.hot);
+                change.editor.discard(Box::new(Item { usage, key: Text::new(key), value }));
             }
         });
     }
@@ -178,10 +181,15 @@ struct Change<'a, 'table, T> {
     hot: u8,
 }
 
+/// Serial numbers wrap, so an old ticket could pass for that of the `unqueued` item.
 fn by_ticket<'table, T>(
     editor: &Editor<'table, Item<T>>,
+    unqueued: *const Item<T>,
 ) -> impl Fn(Ticket) -> Option<&'table Item<T>> {
-    |ticket| editor.find(ticket.hash().0, |item| item.usage.ticket == ticket)
+    move |ticket| {
+        let is_it = |item: &Item<T>| item.usage.ticket == ticket && !std::ptr::eq(item, unqueued);
+        editor.find(ticket.hash().0, is_it)
+    }
 }
 
 impl<'table, T> Change<'_, 'table, T> {
@@ -217,12 +225,12 @@ impl<'table, T> Change<'_, 'table, T> {
                 rival.inspect(|it| self.forget(it)).into_iter().for_each(|it| evict(self, it));
             }
             None => {
-                let victim = self.books.policy.admit(&new.usage, by_ticket(self.editor));
+                let victim = self.books.policy.admit(&new.usage, by_ticket(self.editor, new));
                 victim.into_iter().for_each(|victim| evict(self, victim));
             }
         }
         while !self.books.policy.has_room_for(weight) {
-            let chosen = self.books.policy.choose_victim(by_ticket(self.editor));
+            let chosen = self.books.policy.choose_victim(by_ticket(self.editor, new));
             let victim = chosen.unwrap_or_else(|| {
                 loop {
                     if let Some(any) = self.editor.sample().find(|item| is_other(item)) {
@@ -233,7 +241,7 @@ impl<'table, T> Change<'_, 'table, T> {
             });
             evict(self, victim);
         }
-        self.books.policy.add(&new.usage, by_ticket(self.editor));
+        self.books.policy.add(&new.usage, by_ticket(self.editor, null()));
     }
 
     fn new_ticket(&mut self, hash: NameHash) -> Ticket {
@@ -247,7 +255,7 @@ impl<'table, T> Change<'_, 'table, T> {
     }
 
     fn forget(&mut self, item: &Item<T>) {
-        self.books.policy.forget(&item.usage, by_ticket(self.editor));
+        self.books.policy.forget(&item.usage, by_ticket(self.editor, null()));
     }
 
     fn remove(&mut self, item: &Item<T>) {
@@ -346,6 +354,19 @@ mod tests {
         (0..10_000).for_each(|key| drop(put(&map, key, (), 1)));
         (0..10_000).for_each(|key| _ = map.get(&key.to_string(), |()| Some(())));
         assert_eq!((put(&map, "new", (), 1).len(), map.size()), (1, (10_000, 10_000)));
+    }
+
+    #[test]
+    fn a_key_that_gets_its_old_ticket_again_is_counted_once() {
+        let (map, others) = (BoundedMap::new(1 << 16), 1..1 << 16);
+        put(&map, "key", (), 1);
+        others.clone().take(3000).for_each(|key| drop(put(&map, key, (), 1)));
+        map.remove("key");
+        others.clone().skip(3000).for_each(|key| drop(put(&map, key, (), 1)));
+        ["key", "more"].iter().for_each(|key| drop(put(&map, key, (), 1)));
+        ["key", "more"].iter().for_each(|key| map.remove(key));
+        others.for_each(|key| map.remove(&key.to_string()));
+        assert_eq!(map.size(), (0, 0));
     }
 
     proptest! {

@@ -32,15 +32,15 @@ pub(super) enum Evict {
 }
 
 impl Evict {
-    /// What is due in these shards, taken together.
-    pub(super) fn in_turn<'a>(shards: impl IntoIterator<Item = &'a Shard>) -> Self {
+    /// What is due in these shards, taken together, apart from `spared` bytes on probation.
+    pub(super) fn in_turn<'a>(shards: impl IntoIterator<Item = &'a Shard>, spared: u64) -> Self {
         let (mut live, mut main) = (0_u64, 0_u64);
         for shard in shards {
             let packed = (shard.words_in(Field::LiveWords) * WORD_BYTES) as u64;
             live = live.saturating_add(packed).saturating_add(shard.get(Field::LargeBytes));
             main = main.saturating_add(shard.get(Field::MainBytes));
         }
-        if live.saturating_sub(main) < live / PROBATION_SHARE {
+        if live.saturating_sub(main).saturating_sub(spared) < live / PROBATION_SHARE {
             Self::Cold
         } else {
             Self::Probationary

@@ -30,7 +30,7 @@ const DOUBLED_WORDS: usize = 32 << 10;
 /// A write at the limit moves at most this many records, and for at most this many laps, before it
 /// evicts whatever it meets.
 const MAX_MOVES: usize = 512;
-const MAX_LAPS: u64 = 8;
+pub(super) const MAX_LAPS: u64 = 8;
 
 /// A reaping reads every record, so the next waits a millisecond for each of this many.
 const REAPED_PER_MILLISECOND: u64 = 64;
@@ -133,7 +133,7 @@ impl Writer<'_> {
             let evict = match is_at_limit {
                 _ if must_grow => Evict::Anything,
                 true if moves >= MAX_MOVES || is_past_lap(MAX_LAPS) => Evict::Anything,
-                true if is_fuller_than(EVICTING_AT) => Evict::in_turn([shard]),
+                true if is_fuller_than(EVICTING_AT) => Evict::in_turn([shard], 0),
                 _ => Evict::Nothing,
             };
             if self.advance_tail(evict, None, &alive)? == Outcome::Moved {

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use super::eviction::Evict;
 use super::large::footprint;
 use super::record::{Head, Name};
-use super::room::{GROWN_AT, Outcome, is_pinned};
+use super::room::{GROWN_AT, MAX_LAPS, Outcome, is_pinned};
 use super::shard::{Field, Geometry, PAGE_BYTES, SHARDS, Shard};
 use super::shards::{Shards, Shared};
 use super::writer::{IfEmpty, Stop, Writer, is_disk_full};
@@ -62,7 +62,11 @@ impl Shards {
             };
             let candidates = (0..SHARDS).filter(|index| self.size(*index) > 0 && !is_spent[*index]);
             let Some(index) = candidates.min_by_key(urgency) else { return };
-            let evict = if step < steps / 2 { self.evict_in_turn() } else { Evict::Anything };
+            let evict = if step < steps / 2 {
+                self.evict_in_turn(spared.map_or(0, |_| added))
+            } else {
+                Evict::Anything
+            };
             let mut has_run = false;
             let stepped = self.edit(index, IfEmpty::Skip, now, |writer| {
                 // After a rebuild, the next step chooses a shard afresh.
@@ -78,9 +82,9 @@ impl Shards {
     }
 
     /// Large values are few in each shard, so the queues' shares are those of the whole store.
-    fn evict_in_turn(&self) -> Evict {
+    fn evict_in_turn(&self, spared: u64) -> Evict {
         let shards: Vec<_> = (0..SHARDS).filter_map(|index| self.shard(index).1.ok()?).collect();
-        Evict::in_turn(shards.iter().map(|shard| &**shard))
+        Evict::in_turn(shards.iter().map(|shard| &**shard), spared)
     }
 
     /// A size that damage has raised in the table would have all other shards evicted for it.
@@ -175,6 +179,13 @@ impl Writer<'_> {
         }
         let (large_before, used) = (shard.get(Field::LargeBytes), shard.used_words() as u64);
         let (start, was_reaping_due) = (shard.get(Field::Tail), shard.is_reaping_due(self.now));
+        // Packed records free nothing until the shard has lost enough for a smaller file, which is
+        // more than those on probation.
+        let is_packed = large_before < shard.counted_bytes() / 2;
+        let (evict, laps) = match evict {
+            Evict::Probationary | Evict::Cold if is_packed => (Evict::Cold, MAX_LAPS),
+            _ => (evict, 1),
+        };
         self.reap()?;
         loop {
             if let Some(smaller) = shard.smaller_geometry() {
@@ -191,7 +202,7 @@ impl Writer<'_> {
             if shard.get(Field::Tail) == start && !self.has_evictable(spared) {
                 return Ok(false);
             }
-            if shard.get(Field::Tail).wrapping_sub(start) >= used {
+            if shard.get(Field::Tail).wrapping_sub(start) >= laps * used {
                 return Ok(used > 0 && evict != Evict::Anything);
             }
             let outcome = self.advance_tail(evict, spared, &alive)?;

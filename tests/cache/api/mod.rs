@@ -2,5 +2,6 @@
 
 mod bounds;
 mod core_api;
+mod destructors;
 mod loader_errors;
 mod typed_keys;

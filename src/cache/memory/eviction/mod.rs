@@ -179,7 +179,9 @@ impl Policy {
 
     /// Takes the oldest key from a queue, and either queues it again or gives it up.
     fn step<'a, K: AsRef<Usage>>(&mut self, place: Place, find: impl Find<'a, K>) -> Option<&'a K> {
-        let key = self.queue(place).pop(find)?;
+        // Serial numbers wrap, so a void ticket could pass for that of a key in another queue.
+        let find_here = |ticket| find(ticket).filter(|key| key.as_ref().place() == place);
+        let key = self.queue(place).pop(find_here)?;
         let usage = key.as_ref();
         let next = match (place, usage.uses()) {
             (Place::Window, _) => Place::Small,
