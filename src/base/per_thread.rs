@@ -26,6 +26,12 @@ thread_local! {
     static OWNED: Number = Number::take();
 }
 
+/// One direct call is quicker than what another crate makes of a thread-local.
+#[inline(never)]
+fn own_place() -> Place {
+    PLACE.get()
+}
+
 impl Number {
     fn take() -> Self {
         let _no_fork = sys::hold_off_forks();
@@ -57,7 +63,7 @@ impl<T: Default> PerThread<T> {
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&T) -> R) -> R {
         let mut borrowed = None;
-        work(self.get(PLACE.get()).unwrap_or_else(|| self.prepare(&mut borrowed)))
+        work(self.get(own_place()).unwrap_or_else(|| self.prepare(&mut borrowed)))
     }
 
     #[inline(always)]

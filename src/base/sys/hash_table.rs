@@ -74,7 +74,7 @@ impl<T> Segment<T> {
     }
 
     /// Gives `visit` the bucket and slot of each item that may be at `position`, until it answers.
-    #[inline]
+    #[inline(always)]
     fn probe<R>(
         &self,
         position: Position,
@@ -190,7 +190,12 @@ struct Ledger<T> {
 impl<T> Index<T> {
     #[inline]
     fn position(&self, hash: u64) -> Position {
-        let (segment, bucket) = scale(hash.wrapping_mul(self.multiplier), self.segments.len());
+        let fraction = hash.wrapping_mul(self.multiplier);
+        // With one segment, the processor can fetch it without waiting for the hash.
+        let (segment, bucket) = match self.segments.len() {
+            1 => (0, fraction),
+            count => scale(fraction, count),
+        };
         Position { segment, bucket, tag: hash & 0x7f | 0x80 }
     }
 
@@ -206,7 +211,7 @@ impl<T> Index<T> {
     ///
     /// # Safety
     /// As for [`segment`](Self::segment).
-    #[inline]
+    #[inline(always)]
     unsafe fn find(
         &self,
         position: Position,
@@ -236,7 +241,7 @@ impl<T: Hashed, S> HashTable<T, S> {
     }
 
     /// Runs `read` on the item, which may be replaced or removed meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<R>(
         &self,
         hash: u64,
