@@ -8,6 +8,12 @@ use crate::{Error, Expiry, LoadError, Result};
 /// Empty keys and empty values are valid, and an empty value is not a miss. Damage and outages
 /// are errors, never misses. A read never revives an expired entry.
 ///
+/// A store of your own that wraps a [`FileStore`](crate::FileStore) or a
+/// [`RespStore`](crate::RespStore) loses their native leases. A cache treats it like any other
+/// store of yours: it names its entries differently, and needs a
+/// [`locker`](crate::CacheBuilder::locker) or a directory to order loads and writes across
+/// processes. A reference, a `Box` or an `Arc` keeps the leases.
+///
 /// ```
 /// use hostcache::{Cache, Expiry, Result, Store};
 /// use std::collections::HashMap;

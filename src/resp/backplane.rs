@@ -20,6 +20,9 @@ use crate::{Action, Backplane, Error, Message, Result, Subscription};
 /// A cache takes a message from FusionCache to mean that its own stored value is outdated too, so
 /// a .NET service on the same channel can invalidate its keys.
 ///
+/// A process applies such a message to the store before it reads or sets what the message named.
+/// One that hears it later can still remove the new value, which costs a miss.
+///
 /// ```no_run
 /// use hostcache::{Cache, Client, RespBackplane};
 ///

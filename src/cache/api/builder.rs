@@ -138,6 +138,12 @@ impl<V> CacheBuilder<V> {
     /// An owner's or group's directory holds the values, unless another store is given, and no
     /// read there is stale. One that is open to everyone carries only notifications and locks, so
     /// it needs a store or [`memory_only`](Self::memory_only).
+    ///
+    /// systemd-tmpfiles skips a directory that is open. Each deletion of the directory that a
+    /// process outlives costs it 128 KiB of memory. A backup by hard links shares the live files,
+    /// so it is no snapshot, and on Windows it costs a group's directory its entries. After
+    /// restoring any backup, [`clear`](Cache::clear) the cache, since running processes can miss
+    /// the restore.
     pub fn directory(self, directory: &Directory) -> Self {
         Self { directory: Some(directory.clone()), ..self }
     }
@@ -148,6 +154,11 @@ impl<V> CacheBuilder<V> {
     ///
     /// The cache can be built while the server is down. For as long as it cannot hear the
     /// channel, it asks the server for every read; see [`outage_ttl`](Self::outage_ttl).
+    ///
+    /// A server that answers `LOADING`, `READONLY`, `NOREPLICAS` or `MISCONF`, or is at a limit on
+    /// connections or commands, counts as down. While a cluster moves a key's slot, a load may take
+    /// 300 ms longer and not be stored. A strict write fails if a move keeps the write log and the
+    /// table of members apart for half the client's `timeout`.
     ///
     /// Other hosts learn of a write when its message arrives, and within 5 s if that is lost. To
     /// have them learn of it before it returns, see [`strict`](Self::strict).
@@ -178,7 +189,9 @@ impl<V> CacheBuilder<V> {
         Self { outage_ttl: lifetime, ..self }
     }
 
-    /// Makes sure that once a write has returned, no process on any host reads the older value.
+    /// Makes sure that once a write has returned, no strict process on any host reads the older value
+    /// as fresh. A process that is not strict neither waits nor is waited for, so its reads may be
+    /// stale, and its writes reach the others only as a default cache's do.
     ///
     /// A process that reads holds a `lease` on its memory, which it renews in the background, so a
     /// hit still makes no round trip. A write waits until every such process has applied it. One
@@ -211,6 +224,9 @@ impl<V> CacheBuilder<V> {
     /// The choice is kept on the server, and applies to the command line and to every process that
     /// makes none, until one makes another. It has no effect on a cache with no server. Default:
     /// [`OnFailover::Clear`].
+    ///
+    /// If processes disagree, the first to notice a failover decides. A `clear` by release 0.2
+    /// erases the choice and the servers' identities, until a newer process reads the cache again.
     ///
     /// ```no_run
     /// use hostcache::{Cache, Client, OnFailover};
@@ -264,6 +280,9 @@ impl<V> CacheBuilder<V> {
     }
 
     /// Announces writes on `backplane`, and drops copies when others announce theirs.
+    ///
+    /// With a [`server`](Self::server), a backplane of your own cannot name a write's entry in the
+    /// write log. Each write then drops its key from memory a second time, a few seconds later.
     pub fn backplane(self, backplane: impl Backplane + 'static) -> Self {
         Self { backplane: Some(Arc::new(backplane)), ..self }
     }
@@ -276,6 +295,9 @@ impl<V> CacheBuilder<V> {
     }
 
     /// The most entries in memory. Default: 10,000.
+    ///
+    /// A replaced value is freed once its readers are done, by a later write or miss, in batches of
+    /// at most 1/64 of the limit.
     pub fn capacity(self, entries: u64) -> Self {
         Self { capacity: Some(entries), ..self }
     }
@@ -298,6 +320,10 @@ impl<V> CacheBuilder<V> {
     }
 
     /// The limit on the values in the directory. The cache's tables take up to 2.5 MiB more.
+    ///
+    /// The room of a deleted file is free once every process that mapped it has made another call
+    /// or ended. Under `ulimit -v`, each of the 64 files of values stops growing at a sixteenth of
+    /// that limit.
     ///
     /// The limit is kept with the cache, and applies to every process until one gives another.
     /// Default: 1 GiB.

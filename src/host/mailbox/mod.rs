@@ -37,6 +37,10 @@ use crate::{Access, Action, Backplane, Directory, Error, Message, Result, Subscr
 ///
 /// A subscriber also hears the writes of a cache that has the channel's name and directory.
 ///
+/// A subscriber also gets a gap if the system's queue of file events overflows, which on Windows
+/// takes a few hundred messages. On macOS, events may be merged or late, so the folder is also
+/// listed every second, and a late event can cause a needless gap.
+///
 /// The subscriptions of a process share two threads, which end with the last of them. A handle
 /// that publishes has one more, for as long as it has messages to delete.
 ///

@@ -45,6 +45,10 @@ use crate::{Error, Result};
 /// The application owns it; stores and caches only borrow it. It connects when first used, and
 /// again after a failure or in a forked child.
 ///
+/// A reply may have 65 MiB and 1,048,576 elements, nested 16 deep, and a string in it 64 MiB. After
+/// four failed logins in a row, the client pauses between attempts for up to 2 s, and calls
+/// meanwhile get the last error.
+///
 /// ```no_run
 /// let client = hostcache::Client::connect("redis://:secret@127.0.0.1:6379/0")?;
 /// client.ping()?;
@@ -169,6 +173,11 @@ impl Client {
     /// | A primary and its replicas | `redis://host1:6379,host2:6379`; the one that is a primary is used |
     /// | Sentinel | `redis+sentinel://:password@host1,host2:26379/primary/0?sentinel_password=secret` |
     /// | Unix socket | `unix:///run/redis.sock?db=1&password=secret`, `/run/redis.sock` |
+    ///
+    /// A URL may have 96 KiB. Only the listed sentinels are asked. Listed servers that form no
+    /// cluster are asked for their roles every 2 s and after a failure, but something else must
+    /// promote a replica. One that is listed under two names is recognised only if the user may
+    /// send `INFO`.
     ///
     /// # Errors
     /// Fails if the URL is wrong.

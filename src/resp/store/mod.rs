@@ -50,6 +50,14 @@ pub enum FillProtocol {
 /// client and server to agree. After an error whose [`outcome`](Error::outcome) is uncertain,
 /// remove the key instead of repeating the write.
 ///
+/// Times are rounded down to a millisecond. A duration under 1 ms is refused, and so is a deadline
+/// that is not in the future. A key that holds anything else, such as an `RDC2` entry of a later
+/// .NET version, is an error until it is set or removed. The .NET provider can read a sliding entry
+/// only on Ruvio.
+///
+/// A `set` or `remove` keeps a value that is being created from being stored. So does another
+/// client's plain `SET`, but not its plain `DEL`.
+///
 /// ```no_run
 /// use hostcache::{Client, Expiry, RespStore, Store};
 /// use std::time::Duration;

@@ -1,4 +1,7 @@
 //! Windows.
+//!
+//! NTFS is needed for its hard links and access lists. A file that some process has mapped cannot
+//! be deleted, so it is moved aside and swept later. Until then, `gc` does not count it as freed.
 
 mod accounts;
 mod files;
