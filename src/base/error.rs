@@ -313,6 +313,13 @@ impl<E: From<Error>> LoadError<E> {
     }
 }
 
+/// The loader's error is passed on as it was.
+impl From<LoadError<io::Error>> for io::Error {
+    fn from(error: LoadError<Self>) -> Self {
+        error.into_inner()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

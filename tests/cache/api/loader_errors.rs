@@ -105,3 +105,15 @@ fn a_report_of_the_whole_chain_gives_each_cause_once() {
     let own = anyhow::anyhow!("connection refused").context("cannot reach the store");
     assert_eq!(report(hostcache::Error::other(own)), "cannot reach the store: connection refused");
 }
+
+#[test]
+fn a_loaders_io_error_passes_through_a_question_mark() {
+    use std::io;
+    fn read(cache: &hostcache::Cache<String>, key: &str) -> io::Result<String> {
+        Ok(cache.get_or_load(key, || Err(io::Error::from_raw_os_error(2)))?)
+    }
+    let cache = hostcache::Cache::builder("files").build().unwrap();
+    assert_eq!(read(&cache, "key").unwrap_err().raw_os_error(), Some(2));
+    let too_long = read(&cache, &"k".repeat(200_000)).unwrap_err();
+    assert_eq!(too_long.kind(), io::ErrorKind::InvalidInput);
+}
