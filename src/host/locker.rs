@@ -55,9 +55,8 @@ const MAX_RESTARTS: usize = 64;
 /// # let temp = tempfile::tempdir()?;
 /// # let dir = hostcache::Directory::open(temp.path(), hostcache::Access::Owner)?;
 /// let locker = FileLocker::new(&dir, "jobs")?;
-/// if let Some(_guard) = locker.acquire("nightly", Duration::from_secs(5))? {
-///     assert!(locker.acquire("nightly", Duration::ZERO)?.is_none());
-/// }
+/// let _guard = locker.lock("nightly", Duration::from_secs(5))?;
+/// assert!(locker.acquire("nightly", Duration::ZERO)?.is_none());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]

@@ -5,7 +5,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::Result;
+use crate::base::text::excerpt;
+use crate::{Error, ErrorKind, Result};
 
 /// Named locks that exclude other threads and processes.
 ///
@@ -29,12 +30,24 @@ use crate::Result;
 pub trait Locker: Send + Sync {
     /// Takes the lock called `name`, waiting up to `timeout`. A zero time-out tries once.
     ///
-    /// Returns `None` if the time is up. The lock is not reentrant.
+    /// Returns `None` if the time is up, so unless you handle that, use [`lock`](Self::lock). The
+    /// lock is not reentrant.
     ///
     /// # Errors
     /// Fails if the lock could not be tried at all.
     #[must_use = "the lock is released as soon as its guard is dropped"]
     fn acquire(&self, name: &str, timeout: Duration) -> Result<Option<LockGuard>>;
+
+    /// Like [`acquire`](Self::acquire), but a time-out is an error, so `?` never goes on unlocked.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Timeout`] if the time is up, and otherwise as for `acquire`.
+    fn lock(&self, name: &str, timeout: Duration) -> Result<LockGuard> {
+        self.acquire(name, timeout)?.ok_or_else(|| {
+            let message = format!("the lock {:?} was still held after {timeout:?}", excerpt(name));
+            Error::new(ErrorKind::Timeout, message)
+        })
+    }
 }
 
 /// Owns a lock, and releases it when dropped, also during a panic.

@@ -27,9 +27,8 @@ use crate::{Error, LockGuard, Locker, Result};
 /// use std::time::Duration;
 ///
 /// let locker = RespLocker::new(&Client::connect("redis://127.0.0.1:6379")?, "jobs")?;
-/// if let Some(guard) = locker.acquire("nightly", Duration::from_secs(5))? {
-///     assert!(guard.is_held());
-/// }
+/// let guard = locker.lock("nightly", Duration::from_secs(5))?;
+/// assert!(guard.is_held());
 /// # Ok::<(), hostcache::Error>(())
 /// ```
 #[derive(Clone)]

@@ -298,3 +298,14 @@ fn racing_to_replace_a_planted_lock_file_makes_one_holder() {
         assert_eq!(guards.iter().flatten().count(), 1, "round {round}");
     }
 }
+
+#[test]
+fn lock_makes_an_error_of_a_time_out() {
+    let sandbox = Sandbox::new();
+    let locker: Box<dyn Locker> = Box::new(FileLocker::new(&sandbox.directory(), "jobs").unwrap());
+    let guard = locker.lock("nightly", Duration::ZERO).unwrap();
+    let error = locker.lock("nightly", Duration::ZERO).unwrap_err();
+    assert!(error.kind() == hostcache::ErrorKind::Timeout && error.to_string().contains("nightly"));
+    drop(guard);
+    assert!(locker.lock("nightly", Duration::ZERO).unwrap().is_held());
+}
