@@ -121,6 +121,7 @@ fn a_private_root_that_another_user_owns_is_refused() {
     let error = Directory::open(&sandbox.root, Access::Owner).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::PermissionDenied);
     assert!(error.to_string().contains("belongs to user 61001"), "{error}");
+    assert!(error.to_string().contains("switch to that user"), "{error}");
     assert!(files_below(&sandbox.root).is_empty());
 }
 

@@ -132,6 +132,13 @@ impl Sharing {
         let mode = found.mode() & 0o7777;
         let suits_a_group = mode & !0o005 == Self::Group(found.gid()).directory_mode();
         let is_right = match self {
+            Self::Owner(0) if found.uid() != 0 => {
+                let owner = found.uid();
+                return Err(refused(format!(
+                    "it belongs to user {owner}, who could not replace the files that root would \
+                     make; switch to that user, as with sudo -u '#{owner}'"
+                )));
+            }
             Self::Owner(user) if found.uid() != user => {
                 return Err(refused(format!("it belongs to user {}{IF_A_VOLUME}", found.uid())));
             }
