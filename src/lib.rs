@@ -56,8 +56,8 @@ pub use base::error::{Error, ErrorKind, LoadError, Outcome, Result};
 pub use cache::memo as __memo;
 pub use cache::{
     Answer, Blob, BlobCache, BlobCacheBuilder, BlobLookup, BlobWriter, Cache, CacheBuilder, Codec,
-    Entry, Event, EventKind, KeyedCache, LoadGuard, Lookup, OnFailover, OnWaitTimeout, Options,
-    Progress, RawBytes, Stats,
+    Entry, Event, EventKind, KeyedCache, LoadGuard, Lookup, MissReasons, OnFailover, OnWaitTimeout,
+    Options, Progress, RawBytes, Stats,
 };
 pub use host::{
     Directory, FileBackplane, FileBackplaneBuilder, FileLocker, FileLockerBuilder, FileStore,

@@ -19,5 +19,5 @@ pub use model::answer::Answer;
 pub use model::codec::{Codec, RawBytes};
 pub use model::entry::Entry;
 pub use model::options::{OnWaitTimeout, Options};
-pub use stats::{Event, EventKind, Stats};
+pub use stats::{Event, EventKind, MissReasons, Stats};
 pub use store::failover::OnFailover;

@@ -11,7 +11,7 @@ use super::table::Table;
 use crate::base::clock::Clock;
 use crate::base::log;
 use crate::base::sys::FileRole;
-use crate::parts::change_log::{ChangeLog, LOG_WORDS};
+use crate::parts::change_log::{ChangeLog, LOG_WORDS, MISS_REASONS};
 use crate::parts::shared_log::{Liveness, SharedLog};
 use crate::{Access, Directory, Error, ErrorKind, Result};
 
@@ -79,7 +79,8 @@ pub(super) fn upgrade(folder: &Folder) -> Result<()> {
         _ => Ok(Progress::Done),
     };
     if let Some(_conversion) = Conversion::begin(folder, progress)?
-        && let Some((old, new)) = CHANGES.stage_upgrade::<LOG_WORDS>(folder, |_| {})?
+        && let Some((old, new)) =
+            CHANGES.stage_upgrade::<LOG_WORDS>(folder, |it| it[MISS_REASONS].fill(0))?
     {
         ChangeLog(old.get()).retire(|| new.replace(CHANGES.name))?;
     }

@@ -247,7 +247,7 @@ impl Directory {
         self.root()?.existing_child(area.folder_name())
     }
 
-    fn root(&self) -> Result<Arc<Folder>> {
+    pub(super) fn root(&self) -> Result<Arc<Folder>> {
         let Root { path, sharing, opened, .. } = &*self.0;
         let mut opened = lock(opened);
         if !opened.is_in_place() {

@@ -15,6 +15,7 @@ use super::store::{blobs_in_use, stored_limit};
 use super::table::MappedTable;
 use crate::base::process::random;
 use crate::parts::change_log::{ChangeLog, LOG_WORDS, Total};
+use crate::parts::recent_keys::MissReason;
 use crate::{Access, Directory, Error, Result};
 
 /// Starts the name of a cache's folder while that is being deleted.
@@ -39,6 +40,8 @@ pub struct Totals {
     pub load_failures: u64,
     pub waits: u64,
     pub not_stored: u64,
+    /// In the order of `MissReason::ALL`.
+    pub miss_reasons: [u64; MissReason::ALL.len()],
 }
 
 pub(crate) struct Footprint<'a> {
@@ -68,7 +71,13 @@ impl Footprint<'_> {
         Ok(self.change_log()?.map(|words| {
             let log = ChangeLog(words.get());
             let total = |total| log.total(total).load(Relaxed);
+            let mut miss_reasons = MissReason::ALL.map(|it| log.misses(it as usize).load(Relaxed));
+            // Release 0.2 counted its misses without reasons.
+            let explained = miss_reasons.into_iter().fold(0, u64::saturating_add);
+            miss_reasons[MissReason::Unknown as usize] +=
+                total(Total::Misses).saturating_sub(explained);
             Totals {
+                miss_reasons,
                 since: log.created_at().to_system_time(),
                 cleared_at: log.cleared_at().and_then(|time| time.to_system_time()),
                 hits: total(Total::Hits),
@@ -120,6 +129,11 @@ impl Footprint<'_> {
         }
         finish_deletions(self.directory)
     }
+}
+
+/// All that a directory's parts take, in whole blocks.
+pub(crate) fn directory_bytes(directory: &Directory) -> Result<u64> {
+    Ok(bytes_in(&*directory.root()?, MAX_DEPTH + 2))
 }
 
 /// Files come and go meanwhile, so one that cannot be looked at counts for nothing.

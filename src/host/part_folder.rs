@@ -23,7 +23,7 @@ pub(crate) trait Contents: Sized {
 
 #[derive(Debug)]
 pub(crate) struct PartFolder<T> {
-    directory: Directory,
+    pub(crate) directory: Directory,
     area: Area,
     name: String,
     contents: ArcSwap<T>,

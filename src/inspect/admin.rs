@@ -7,19 +7,25 @@ pub use super::loading;
 pub use super::reclaim::{Doomed, Reclaimed};
 pub use super::validity::Validity;
 use super::{Home, Inspector, Scope, judged_record, reclaim, validity};
-use crate::base::clock::Timestamp;
+use crate::base::clock::{Clock, Timestamp};
 pub use crate::base::environment::is_caching_disabled;
 #[cfg(unix)]
 pub use crate::base::sys::signals::{is_from_terminal, is_signal_ignored};
 pub use crate::base::sys::streams;
 pub use crate::base::text::abridged;
 use crate::cache::model::record::{Record, check_tags};
+use crate::cache::store::markers::generation;
 pub use crate::host::footprint::Totals;
-use crate::host::footprint::{Footprint, finish_deletions};
+use crate::host::footprint::{Footprint, directory_bytes, finish_deletions};
 use crate::host::mailbox::sweep_channels;
+use crate::host::store::quota;
+use crate::parts::backend::Address;
 pub use crate::parts::claimant::{Claimant, RunningLoad};
+pub use crate::parts::recent_keys::MissReason;
 pub use crate::resp::write_log::roster::Member;
-use crate::{Blob, BlobCache, CacheBuilder, EntryInfo, RespStore, Result};
+use crate::{
+    Access, Blob, BlobCache, CacheBuilder, Directory, EntryInfo, Error, RespStore, Result,
+};
 
 /// The largest value that a cache takes.
 pub const MAX_VALUE_BYTES: usize = crate::cache::model::record::MAX_ENCODED_BYTES;
@@ -30,7 +36,7 @@ pub fn check_tag_limits(tags: &[String]) -> Result<()> {
 }
 
 /// Fails if caches would refuse `directory` for being on the network.
-pub fn require_local(directory: &crate::Directory) -> Result<()> {
+pub fn require_local(directory: &Directory) -> Result<()> {
     directory.require_local()
 }
 
@@ -156,6 +162,53 @@ impl Admin {
     /// `None` if the store has no record for `key`.
     pub fn status(&self, cache: &str, key: &str) -> Result<Option<RecordStatus>> {
         Ok(judged_record(&*self.0.store(cache)?, key)?.map(RecordStatus::of))
+    }
+
+    /// Why the store has no record for `key`.
+    pub fn recall(&self, cache: &str, key: &str) -> Result<MissReason> {
+        let store = self.0.store(cache)?;
+        let epoch = generation(&store.peek(Address::Epoch))?.unwrap_or(0);
+        Ok(store.recall(key, (epoch, Clock::System.now())))
+    }
+
+    fn private_directory(&self) -> Result<&Directory> {
+        match &self.0.scope {
+            Scope::Directory(directory, _) if *directory.access() != Access::Everyone => {
+                Ok(directory)
+            }
+            _ => Err(Error::config("only an owner's or group's directory holds values to limit")),
+        }
+    }
+
+    /// What the whole directory takes.
+    pub fn disk_bytes(&self) -> Result<u64> {
+        directory_bytes(self.private_directory()?)
+    }
+
+    /// The limit on the values of all its caches together.
+    pub fn directory_limit(&self) -> Result<Option<u64>> {
+        quota::limit_of(self.private_directory()?)
+    }
+
+    /// Sets or removes that limit, and evicts until it is kept.
+    pub fn set_directory_limit(&self, limit: Option<u64>) -> Result<()> {
+        if limit.is_some_and(|limit| limit < 1 << 20) {
+            return Err(Error::config("a directory's limit must be at least 1 MiB"));
+        }
+        quota::set_limit(self.private_directory()?, limit)
+    }
+
+    /// The value version of `key`, or else of some other entry. `None` if there is none to see.
+    pub fn some_value_version(&self, cache: &str, key: &str) -> Result<Option<u32>> {
+        if let Some(status) = self.status(cache, key)? {
+            return Ok(Some(status.value_version));
+        }
+        let mut version = None;
+        validity::scan(&*self.0.store(cache)?, |_, record, validity, _| {
+            version = (validity == Validity::Valid).then_some(record.value_version);
+            Ok(version.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(())))
+        })?;
+        Ok(version)
     }
 
     /// As [`Inspector::entry`], with the entry's blob if it has one.

@@ -13,8 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::blob::BlobFile;
-use super::change_log::AgingPeriod;
+use super::change_log::{AgingPeriod, NameHash};
 use super::history::{HistoryWatcher, Servers, Sightings};
+use super::recent_keys::RecentKeys;
 use crate::base::limits::MAX_KEY_BYTES;
 use crate::base::node::NodeId;
 use crate::base::wait::Deadline;
@@ -256,6 +257,14 @@ pub(crate) trait Backend: Send + Sync {
     /// Whenever this changes, the records that are served from memory want a [`touch`](Self::touch).
     fn aging_period(&self) -> AgingPeriod {
         AgingPeriod::default()
+    }
+
+    /// Gives `work` the store's recent keys and the hash of `key` among them, if it keeps any.
+    fn with_recent_keys(&self, _key: &str, _work: &mut dyn FnMut(RecentKeys<'_>, NameHash)) {}
+
+    /// What the store takes of this machine's disk.
+    fn disk_bytes(&self) -> u64 {
+        0
     }
 
     /// Makes a record less likely to be evicted. It never waits, and is never slow.

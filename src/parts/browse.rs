@@ -6,7 +6,10 @@ use super::backend::{Address, Found};
 use super::history::History;
 use crate::Result;
 #[cfg(feature = "cli")]
-use {super::backend::Replaces, super::claimant::RunningLoad};
+use {
+    super::backend::Replaces, super::claimant::RunningLoad, super::recent_keys::MissReason,
+    crate::base::clock::Timestamp,
+};
 
 /// Its reads neither renew an entry nor count as its use.
 pub(crate) trait Browse {
@@ -25,6 +28,12 @@ pub(crate) trait Browse {
 
     #[cfg(feature = "cli")]
     fn running_load(&self, key: &str) -> Result<Option<RunningLoad>>;
+
+    /// Why `key` has no entry, given the present epoch and time.
+    #[cfg(feature = "cli")]
+    fn recall(&self, _key: &str, _present: (u64, Timestamp)) -> MissReason {
+        MissReason::Unknown
+    }
 
     /// Deletes each entry that is still the record which was seen, and says which were. Like an
     /// eviction, it tells no other process, and leaves loads alone.

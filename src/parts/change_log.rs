@@ -25,6 +25,8 @@ pub(crate) const LOG_WORDS: usize = 16_384;
 const CREATED_AT: usize = 1;
 const AGING_PERIOD: usize = 2;
 const TOTALS: [usize; 6] = [3, 4, 5, 6, 7, 10];
+/// The last cache line of intent group 0 counts the misses by their reason instead.
+pub(crate) const MISS_REASONS: std::ops::Range<usize> = 40..48;
 /// It shares its cache line with nothing that changes often. Positions count up through all laps.
 const HEAD: usize = 8;
 const CLEARED_AT: usize = 9;
@@ -175,7 +177,8 @@ impl<'a> ChangeLog<'a> {
     /// A group's words for one writer each, and its overflow word.
     fn intents(self, group: usize) -> (&'a [AtomicU64], &'a AtomicU64) {
         let words = &self.0[FIRST_INTENT + group * INTENTS_PER_GROUP..][..INTENTS_PER_GROUP];
-        (&words[1..], &words[0])
+        let seats = if group == 0 { MISS_REASONS.start - FIRST_INTENT } else { words.len() };
+        (&words[1..seats], &words[0])
     }
 
     /// A live intent never gives way, since its writer could change the store and then be killed. Nor
@@ -231,6 +234,11 @@ impl<'a> ChangeLog<'a> {
 
     pub(crate) fn total(self, total: Total) -> &'a AtomicU64 {
         &self.0[TOTALS[total as usize]]
+    }
+
+    /// `reason` is the number of a `MissReason`.
+    pub(crate) fn misses(self, reason: usize) -> &'a AtomicU64 {
+        &self.0[MISS_REASONS.start + reason]
     }
 
     /// The totals count from then.
@@ -398,7 +406,7 @@ mod tests {
                 value: stamp(0, then),
             };
             let _intents: Vec<_> =
-                (0..INTENTS_PER_GROUP).map(|_| log.intend(Change::All)).collect();
+                (0..=log.intents(0).0.len()).map(|_| log.intend(Change::All)).collect();
             drop(frozen);
             assert_eq!((overflow.load(SeqCst) >> TIME_BITS, log.head()), (1, 1));
         });

@@ -10,6 +10,7 @@ pub(crate) mod expiry;
 pub(crate) mod history;
 pub(crate) mod locker;
 pub(crate) mod message;
+pub(crate) mod recent_keys;
 pub(crate) mod shared_log;
 pub(crate) mod store;
 pub(crate) mod trust;

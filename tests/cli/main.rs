@@ -18,6 +18,7 @@ macro_rules! everywhere {
 
 mod blobs;
 mod caches;
+mod directories;
 mod locks;
 #[cfg(target_os = "linux")]
 mod network;

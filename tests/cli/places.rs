@@ -32,7 +32,7 @@ fn a_mistyped_path_is_an_error_and_is_not_created() {
 
 #[test]
 fn a_wrong_command_line_names_its_fault() {
-    Program::at(&[]).fails(&["ls"], 2, "--dir");
+    Program::at(&[]).fails(&["doctor"], 2, "--dir");
     Program::at(&["--dir", "a", "--user", "b"]).fails(&["ls"], 2, "only one of");
     Program::at(&["--dir", "redis://localhost"]).fails(&["ls"], 2, "--server");
     Program::at(&["--dir", "~/cache"]).fails(&["ls"], 2, "only a shell expands");

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::Program;
 use crate::support::Sandbox;
-use crate::support::setups::{NAME, Setup};
+use crate::support::setups::{Kind, NAME, Setup, Stage};
 
 everywhere!(
     json_reaches_a_typed_cache,
@@ -88,4 +88,31 @@ fn a_unit_of_time_means_the_same_in_either_case() {
     }
     program.text(&["set", "cache", "key", "1", "--ttl", "Forever"]);
     assert!(program.json(&["why", "cache", "key"])["expires_at"].is_null());
+}
+
+#[test]
+fn it_takes_a_byte_order_mark_and_warns_of_another_value_version() {
+    let stage = Stage::new(Kind::Directory);
+    let (cache, program) = (stage.builder().value_version(2).build().unwrap(), Program::of(&stage));
+    cache.set("other", 1).unwrap();
+    let warned = program.run(&["set", NAME, "key", "7"]);
+    assert!(warned.code == 0 && warned.stderr.contains("--value-version 2"), "{warned:?}");
+    let run = program.run(&["set", NAME, "other", "\u{feff}8", "--value-version", "2"]);
+    assert_eq!((&*run.stderr, cache.get("other").unwrap()), ("", Some(8)));
+}
+
+#[test]
+fn a_removal_that_finds_nothing_says_so_and_names_another_spelling() {
+    let stage = Stage::new(Kind::Directory);
+    let (cache, program) = (stage.builder::<u8>().build().unwrap(), Program::of(&stage));
+    cache.keyed::<String>().set(&"42".to_owned(), 1).unwrap();
+    cache.keyed::<(u8, String)>().set(&(1, "2".to_owned()), 1).unwrap();
+    cache.set("tea", 1).unwrap();
+    for (typed, meant) in [("42", r#"'"42"'"#), ("1,2", r#"'1,"2"'"#), (r#""tea""#, "'tea'")] {
+        let run = program.run(&["remove", NAME, typed]);
+        assert!(run.code == 0 && run.stdout.contains("nothing was found"), "{run:?}");
+        assert!(run.stderr.contains("no entry") && run.stderr.contains(meant), "{run:?}");
+    }
+    let removed = program.json(&["remove", NAME, r#""42""#, "coffee"]);
+    assert_eq!(removed["missing"], serde_json::json!(["coffee"]));
 }

@@ -83,3 +83,22 @@ fn on_a_server_alone_it_says_what_cannot_be_known() {
     assert!(program.run(&["stats"]).stderr.contains(why));
     program.fails(&["stats", "--watch"], 2, why);
 }
+
+#[test]
+fn misses_are_split_by_reason_and_the_main_one_is_explained() {
+    let stage = Stage::new(Kind::Directory);
+    let (cache, program) = (stage.open(), Program::of(&stage));
+    for _ in 0..4 {
+        read(&cache, 2);
+        cache.clear().unwrap();
+    }
+    let expected = json!({
+        "new": 1, "expired": 0, "evicted": 0, "invalidated": 3, "other_version": 0,
+        "not_stored": 0, "unknown": 0,
+    });
+    assert_eq!(program.json(&["stats"])[0]["miss_reasons"], expected);
+    let text = program.text(&["stats"]);
+    assert!(text.contains("1 new, 3 invalidated"), "{text}");
+    let last = text.lines().last().unwrap();
+    assert!(last.starts_with("75% of the misses") && last.contains("clear less"), "{text}");
+}

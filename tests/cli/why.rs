@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::Program;
 use crate::support::seconds;
-use crate::support::setups::{Kind, NAME, Setup};
+use crate::support::setups::{Kind, NAME, Setup, Stage};
 
 everywhere!(each_state_of_a_key_is_told_apart, a_load_is_shown_with_its_process);
 
@@ -83,4 +83,19 @@ fn doctor_shows_which_member_of_a_strict_cache_is_behind() {
     eventually("it has caught up", || behind() == json!([member.id(), 0]));
     writer.kill().unwrap();
     writer.wait().unwrap();
+}
+
+#[test]
+fn a_missing_key_has_its_reason() {
+    let stage = Stage::new(Kind::Directory);
+    let cache = stage.builder::<String>().max_disk_bytes(128 << 10).build().unwrap();
+    let large = |key: &str| cache.set(key, "x".repeat(40_000)).unwrap();
+    ["evicted", "a", "b", "c", "d", "e", "invalidated"].into_iter().for_each(large);
+    cache.remove("invalidated").unwrap();
+    cache.get_or_load("not_stored", || Err(())).unwrap_err();
+    let program = Program::of(&stage);
+    for reason in ["new", "evicted", "invalidated", "not_stored"] {
+        assert_eq!(program.json(&["why", NAME, reason])["reason"], reason);
+    }
+    assert!(program.text(&["why", NAME, "evicted"]).contains("was evicted to make room"));
 }

@@ -72,7 +72,8 @@ pub fn hits() {
         ("10,000 keys, 2 threads", 2, ENTRIES),
         ("one hot key, 2 threads", 2, 1),
     ]
-    .into_iter().for_each(compare);
+    .into_iter()
+    .for_each(compare);
 }
 
 pub fn million() {

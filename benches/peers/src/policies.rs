@@ -33,7 +33,8 @@ pub fn s3_fifo(trace: &[usize], capacity: usize) -> usize {
         let was_ghost = ghosts.remove(&(ghost_since[key], key));
         while small.len() + main.len() >= capacity {
             let is_small = small.len() >= (capacity / 10).max(1) || main.is_empty();
-            let oldest: usize = (if is_small { &mut small } else { &mut main }).pop_front().unwrap();
+            let oldest: usize =
+                (if is_small { &mut small } else { &mut main }).pop_front().unwrap();
             uses[oldest] = match uses[oldest] {
                 Some(count @ 1..) => Some(if is_small { 0 } else { count - 1 }),
                 _ => None,
@@ -61,7 +62,8 @@ pub fn belady(trace: &[usize], capacity: usize) -> usize {
         next_reads[turn] = std::mem::replace(&mut upcoming[*key], turn);
     }
     // A key's earlier items name turns that have passed, so they never reach the top.
-    let (mut is_held, mut queue) = (for_each_key(trace, false), BinaryHeap::<(usize, usize)>::new());
+    let (mut is_held, mut queue) =
+        (for_each_key(trace, false), BinaryHeap::<(usize, usize)>::new());
     let (mut len, mut hits) = (0, 0);
     for (key, next_read) in trace.iter().copied().zip(next_reads) {
         if std::mem::replace(&mut is_held[key], true) {

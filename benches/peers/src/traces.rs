@@ -74,7 +74,9 @@ impl Trace {
             }
             _ => {
                 let cache = quick_cache::sync::Cache::<String, u64>::new(self.capacity);
-                self.replay(|key, load| cache.get_or_insert_with(key, || Ok::<_, Infallible>(load())))
+                self.replay(|key, load| {
+                    cache.get_or_insert_with(key, || Ok::<_, Infallible>(load()))
+                })
             }
         }
     }
@@ -143,7 +145,11 @@ pub fn replay() {
     };
     if !traces.is_empty() {
         let times: Vec<_> = traces.iter().map(time).collect();
-        crate::chart::draw("Nanoseconds per request, with misses (lower is better)", &NAMES, &times);
+        crate::chart::draw(
+            "Nanoseconds per request, with misses (lower is better)",
+            &NAMES,
+            &times,
+        );
         print_hit_ratios(&traces);
     }
 }

@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{lock, run, set, space, stats};
+use crate::commands::{directories, lock, run, set, space, stats};
 use crate::location::Location;
 
 const EXIT_CODES: &str = "\
@@ -71,7 +71,20 @@ pub enum Task {
         tags: Vec<String>,
     },
     /// Remove every entry
-    Clear { cache: String },
+    Clear {
+        /// With no place given, the default is the cache of run
+        cache: Option<String>,
+        /// Clear every cache in the directory or on the server
+        #[arg(long, conflicts_with = "cache")]
+        all: bool,
+    },
+    /// List your own directories, which --user names, with the disk that each takes
+    Dirs,
+    /// Show or set the limit on the values of all the caches in a directory together
+    Limit {
+        /// Such as 5GiB, or none
+        size: Option<directories::Limit>,
+    },
     /// Free the room of expired and invalidated entries
     Gc(space::Request),
     /// Delete a cache whole

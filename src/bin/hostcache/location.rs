@@ -13,7 +13,9 @@ use crate::failure::Failure;
 use crate::value::duration;
 
 #[derive(Args)]
-#[command(next_help_heading = "Where (a directory, a server, or both, as the cache was built)")]
+#[command(
+    next_help_heading = "Where (a directory, a server, or both, as the cache was built; by default, --user hostcache)"
+)]
 pub struct Location {
     /// The path given to Directory::open
     #[arg(short, long, global = true, value_name = "PATH", alias = "cache-dir")]
@@ -43,6 +45,9 @@ pub struct Location {
     /// The strict lease that the cache was built with, such as 1s. Needed only if the server has lost its data
     #[arg(long, global = true, value_name = "LEASE", value_parser = duration)]
     strict: Option<Duration>,
+    /// No place was given, so it is that of `run`.
+    #[arg(skip)]
+    pub is_default: bool,
 }
 
 pub const NO_LOCATION: Failure =
@@ -64,6 +69,10 @@ impl Location {
     }
 
     pub fn directory(&self) -> Result<Option<Directory>, Failure> {
+        // That place cannot be mistyped, and before the first `run` it is simply empty.
+        if self.is_default {
+            return self.created_directory();
+        }
         Ok(self.path()?.map(|(path, _)| Directory::open_existing(path)).transpose()?)
     }
 
@@ -130,7 +139,7 @@ impl Location {
     /// Makes this the user's directory called `name`, unless some place was given.
     pub fn default_to_user(&mut self, name: &str) {
         if let Self { dir: None, user: None, machine: None, server: None, .. } = self {
-            self.user = Some(name.to_owned());
+            (self.user, self.is_default) = (Some(name.to_owned()), true);
         }
     }
 }

@@ -16,25 +16,28 @@ use std::process::ExitCode;
 use arguments::{Arguments, Task};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
-use commands::invalidate::invalidate;
-use commands::{doctor, entries, get, lock, run, set, space, stats, watch, why};
+use commands::invalidate::{Action, clear, clear_all, invalidate};
+use commands::{directories, doctor, entries, get, lock, run, set, space, stats, watch, why};
 use failure::{Done, Failure};
 use hostcache::__admin::abridged;
-use hostcache::Cache;
 use output::{Format, Output, printable};
 
 fn main() -> ExitCode {
     #[cfg(unix)]
     survive_file_size_limit();
     output::log_warnings();
-    match dispatch(parse_arguments()) {
+    let arguments = parse_arguments();
+    let is_default_place = arguments.location.is_default;
+    match dispatch(arguments) {
         Ok(code) => code,
         // The reader has all that it wants, as with `| head`.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
             ExitCode::SUCCESS
         }
         Err(failure) => {
-            output::tell(printable(&failure.to_string()));
+            let is_lost = is_default_place && failure.exit_code() == 3;
+            let hint = if is_lost { format!("; {}", location::NO_LOCATION) } else { String::new() };
+            output::tell(printable(&format!("{failure}{hint}")));
             failure.exit_code().into()
         }
     }
@@ -59,6 +62,9 @@ fn parse_arguments() -> Arguments {
         if matches.value_source("server") == Some(ValueSource::EnvVariable) {
             arguments.location.forget_server();
         }
+    }
+    // A lock or a value in the wrong place would go unnoticed.
+    if !matches!(arguments.task, Task::Lock(_) | Task::Set(_) | Task::Doctor { .. }) {
         arguments.location.default_to_user(run::DEFAULT_DIRECTORY);
     }
     arguments
@@ -94,23 +100,15 @@ fn dispatch(Arguments { location, json, refresh, task }: Arguments) -> Result<Ex
         Task::Get { cache, key, raw: true } => get::raw(&location.admin()?, cache, key, out),
         Task::Get { cache, key, raw: false } => get::show(&location.admin()?, cache, key, out),
         Task::Set(request) => set::store(location, request, out),
-        Task::Remove { cache, keys } => {
-            invalidate(location, cache, "remove", keys, Cache::remove, out)
-        }
-        Task::Expire { cache, keys } => {
-            invalidate(location, cache, "expire", keys, Cache::expire, out)
-        }
+        Task::Remove { cache, keys } => invalidate(location, (Action::Remove, cache), keys, out),
+        Task::Expire { cache, keys } => invalidate(location, (Action::Expire, cache), keys, out),
         Task::RemoveTag { cache, tags } => {
-            invalidate(location, cache, "remove-tag", tags, Cache::remove_by_tag, out)
+            invalidate(location, (Action::RemoveTag, cache), tags, out)
         }
-        Task::Clear { cache } => invalidate(
-            location,
-            cache,
-            "clear",
-            std::slice::from_ref(cache),
-            |it, _| it.clear(),
-            out,
-        ),
+        Task::Clear { all: true, .. } => clear_all(location, out),
+        Task::Clear { cache, .. } => clear(location, cache.as_deref(), out),
+        Task::Dirs => directories::list(out),
+        Task::Limit { size } => directories::limit(&location.admin()?, size.as_ref(), out),
         Task::Gc(request) => space::collect_garbage(&location.admin()?, request, out),
         Task::Drop { cache } => space::drop_cache(location, cache, out),
         Task::Watch { cache } => watch::watch(location, cache, out),

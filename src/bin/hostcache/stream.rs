@@ -4,8 +4,6 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Done;
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout = 1,
@@ -27,10 +25,10 @@ impl Stream {
     }
 
     /// Writes to this process's own stream, and leaves nothing in a buffer.
-    pub fn write(self, bytes: &[u8]) -> Done {
-        Ok(match self {
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        match self {
             Self::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
             Self::Stderr => io::stderr().write_all(bytes),
-        }?)
+        }
     }
 }

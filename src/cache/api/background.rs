@@ -134,6 +134,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
             }
         };
         let (reservation, mut limit) = reservation;
+        request.count_misses();
         // It goes to the job, unless this caller takes it back first.
         let loader = Arc::new(Mutex::new(Some(loader)));
         let claim_loader = move || lock(&loader).take();
@@ -168,6 +169,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         key: &str,
         limits: &Limits,
     ) -> Option<Result<Answer<V>>> {
+        request.count_misses();
         let timed_out = || {
             Error::new(
                 ErrorKind::Timeout,

@@ -19,6 +19,7 @@ use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::{MarkerSnapshot, marker_start};
 use crate::parts::backend::{Address, Backend, Leases, Put, Replaces};
+use crate::parts::recent_keys::Fate;
 use crate::{Entry, Result};
 
 /// How long the store remembers a load that it could not take. Waiters need far less.
@@ -108,6 +109,8 @@ impl<V: Value> Commit<V> {
                     freshness,
                     record: None,
                 });
+            } else {
+                self.engine.note_fate(entry.key(), Fate::NotStored);
             }
         }
         if let Some(markers) = self.markers.as_ref().filter(|_| !drafts.is_empty()) {
@@ -127,7 +130,8 @@ impl<V: Value> Commit<V> {
         self.end_leases(leases);
         for draft in drafts {
             let (key, verdict) = (draft.key(), verdicts[draft.destination.lease]);
-            self.engine.keep_loaded(key, draft.into_cached(), verdict, now);
+            let epoch = self.markers.as_ref().map(|markers| markers.epoch);
+            self.engine.keep_loaded(key, draft.into_cached(), (verdict, epoch), now);
         }
         Ok(())
     }
@@ -136,7 +140,10 @@ impl<V: Value> Commit<V> {
     pub(crate) fn store_nothing(mut self, entries: &[Entry<V>]) {
         let (mut leases, now) = (self.claim.leases.take(), self.engine.now());
         self.release_waiters(&mut leases, entries.iter().zip(&self.destinations), now);
-        entries.iter().for_each(|it| self.engine.observer().note(EventKind::NotStored, it.key()));
+        for key in entries.iter().map(Entry::key) {
+            self.engine.observer().note(EventKind::NotStored, key);
+            self.engine.note_fate(key, Fate::NotStored);
+        }
     }
 
     /// Notes in the store which values it could not take, so that nobody waits for them again.
@@ -266,7 +273,7 @@ impl<V: Value> Commit<V> {
     /// Comes between the store and memory.
     fn end_leases(&self, leases: Option<Box<dyn Leases>>) {
         drop(leases);
-        self.engine.l1.note_aging_period(self.engine.l2.backend.aging_period());
+        self.engine.follow_store();
         self.engine.l1.catch_up();
     }
 
@@ -308,7 +315,7 @@ impl<V: Value> Engine<V> {
         &self,
         (key, snapshot): (&str, &KeySnapshot),
         cached: CachedValue<V>,
-        verdict: Verdict,
+        (verdict, epoch): (Verdict, Option<u64>),
         now: Timestamp,
     ) {
         if verdict == Verdict::Refused {
@@ -321,10 +328,14 @@ impl<V: Value> Engine<V> {
             if !fits {
                 snapshot.watch.note_unstored_load();
             }
+            self.note_fate(key, Fate::NotStored);
+        } else {
+            self.note_stored(key, &cached.freshness, epoch, now);
         }
         if !self.l1.keep_loaded(key, snapshot, (cached, weight), now) && verdict != Verdict::Stored
         {
             self.observer().note(EventKind::DiscardedLoad, key);
+            self.note_fate(key, Fate::Invalidated);
         }
     }
 }

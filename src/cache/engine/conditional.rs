@@ -176,7 +176,10 @@ impl<V: Value> Engine<V> {
         let (target, action) = write.subject();
         self.l1.catch_up();
         let is_made = match write {
-            Write::Set(_, new) => self.l1.keep_loaded(key, seen, new.for_memory(), self.now()),
+            Write::Set(_, new) => {
+                self.note_set(key, &new);
+                self.l1.keep_loaded(key, seen, new.for_memory(), self.now())
+            }
             _ => self.l1.invalidate_if_unchanged(key, seen, action),
         };
         if is_made {

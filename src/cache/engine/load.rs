@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use super::claim::Claim;
 use super::commit::{Commit, Destination};
+use super::misses::Clue;
 use super::read::{Groundwork, InStore, ReadResult, ReadScope};
 use super::{Blocking, Engine, Value};
 use crate::base::batch::Batch;
@@ -28,9 +29,10 @@ use crate::cache::memory::l1::KeySnapshot;
 use crate::cache::memory::reentry::InsideLoader;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::record::check_tags;
-use crate::cache::stats::EventKind;
+use crate::cache::stats::{EventKind, LoadTimer};
 use crate::cache::store::markers::MarkerSnapshot;
 use crate::parts::backend::{Backend, IfHeld};
+use crate::parts::recent_keys::Fate;
 use crate::{Answer, Entry, Error, ErrorKind, LoadError, OnWaitTimeout, Options, Result};
 
 /// How often a waiter looks at the progress of a load that shows any.
@@ -48,7 +50,10 @@ pub(crate) struct Request<'a, V> {
     answers: Answers<V>,
     /// The places in `keys` that have no answer yet.
     missing: Batch<usize>,
-    has_counted_misses: bool,
+    /// For each of those, why it has none.
+    clues: Batch<Clue>,
+    /// A call is counted once, as it ends or begins to load.
+    is_counted: bool,
     arrived: Instant,
     is_usable: &'a dyn Fn(&V) -> bool,
     has_advanced: Option<&'a dyn Fn() -> bool>,
@@ -92,7 +97,8 @@ impl<'a, V: Value> Request<'a, V> {
             purpose,
             answers,
             missing,
-            has_counted_misses: false,
+            clues: Batch::new(),
+            is_counted: false,
             arrived: Instant::now(),
             is_usable: &|_| true,
             has_advanced: None,
@@ -101,7 +107,7 @@ impl<'a, V: Value> Request<'a, V> {
 
     /// For a request whose caller has counted its miss already.
     pub(crate) fn resumed(self) -> Self {
-        Self { has_counted_misses: true, ..self }
+        Self { is_counted: true, ..self }
     }
 
     /// Takes a value that is not usable for an expired one. Other callers may still be given it.
@@ -123,7 +129,6 @@ impl<'a, V: Value> Request<'a, V> {
         let mut awaited: Option<KeyWatch> = None;
         loop {
             let (reads, Groundwork { markers, attempt }) = self.read(ReadScope::EntriesAndClaim)?;
-            self.count_misses();
             if let Some(Ok(claim)) = attempt {
                 return Ok(self.hand_over(claim, None, reads, markers));
             }
@@ -169,7 +174,6 @@ impl<'a, V: Value> Request<'a, V> {
     pub(crate) fn try_start(mut self) -> Result<Option<Start<V>>> {
         let (reads, Groundwork { markers, attempt }) = self.read(ReadScope::EntriesAndClaim)?;
         if let Some(Ok(claim)) = attempt {
-            self.count_misses();
             return Ok(Some(self.hand_over(claim, None, reads, markers)));
         }
         drop(reads);
@@ -178,7 +182,6 @@ impl<'a, V: Value> Request<'a, V> {
         }
         let attempt = attempt.unwrap_or_else(|| self.engine.claim(&self.missing_keys()));
         let Ok(claim) = attempt else { return Ok(None) };
-        self.count_misses();
         self.begin_load(claim).map(Some)
     }
 
@@ -190,11 +193,16 @@ impl<'a, V: Value> Request<'a, V> {
         let (reads, groundwork) =
             engine.read(&self.missing_keys(), self.options.fingerprint, enough, scope);
         let now = LazyCell::new(|| engine.now());
+        self.clues.clear();
         let mut unanswered = Vec::with_capacity(reads.len());
         for (place, mut read) in std::mem::take(&mut self.missing).into_iter().zip(reads) {
             read.accept_load_since(self.arrived);
             let found = read.cached.as_ref().map(|cached| self.next_step(cached, *now));
-            match found.unwrap_or(NextStep::Load) {
+            let step = found.unwrap_or(NextStep::Load);
+            if step != NextStep::Load && !self.is_counted {
+                engine.count_read(self.keys[place], &read, *now);
+            }
+            match step {
                 NextStep::Answer if self.purpose == Purpose::Refresh => {}
                 NextStep::Answer => {
                     self.answers[place] = engine.answer(self.keys[place], read, *now)
@@ -206,6 +214,7 @@ impl<'a, V: Value> Request<'a, V> {
                 }
                 NextStep::Load => {
                     self.missing.push(place);
+                    self.clues.push(read.clue());
                     unanswered.push(read);
                 }
             }
@@ -239,6 +248,7 @@ impl<'a, V: Value> Request<'a, V> {
         if self.options.on_wait_timeout.unwrap_or_default() == OnWaitTimeout::Load {
             return self.load_alongside();
         }
+        self.count_misses();
         let fallbacks =
             engine.fallbacks(&keys, &vec![self.options; keys.len()]).ok_or_else(|| {
                 let wait = self.options.patience();
@@ -271,7 +281,7 @@ impl<'a, V: Value> Request<'a, V> {
     /// Step 5, for the keys that still have no answer. `claimed` has the places of the claim's
     /// keys, if there may be others among them.
     fn hand_over(
-        self,
+        mut self,
         claim: Claim,
         claimed: Option<Batch<usize>>,
         reads: Vec<ReadResult<V>>,
@@ -280,6 +290,7 @@ impl<'a, V: Value> Request<'a, V> {
         if reads.is_empty() {
             return Start::Answered(self.answers);
         }
+        self.count_misses();
         let claimed = claimed.unwrap_or_else(|| self.missing.clone());
         let (engine, keys) = (self.engine, self.missing_keys());
         engine.observer().note_each(EventKind::Load, &keys);
@@ -295,13 +306,19 @@ impl<'a, V: Value> Request<'a, V> {
         let commit =
             Commit { engine: engine.clone(), claim, claimed: claimed.len(), markers, destinations };
         let Self { purpose, answers, missing, .. } = self;
-        Start::MustLoad(Box::new(Load { entries, commit, purpose, answers, missing }))
+        Start::MustLoad(Box::new(Load {
+            entries,
+            commit,
+            purpose,
+            answers,
+            missing,
+            timer: LoadTimer::start(),
+        }))
     }
 
     /// For a request of one key: step 1 alone.
     pub(crate) fn read_only(&mut self) -> Result<Available<V>> {
         let (reads, _) = self.read(ReadScope::Entries)?;
-        self.count_misses();
         let now = self.engine.now();
         Ok(match (self.answers[0].take(), reads.first().and_then(ReadResult::freshness)) {
             (Some(answer), _) if self.engine.l1.is_refresh_due(self.keys[0], now) => {
@@ -317,9 +334,11 @@ impl<'a, V: Value> Request<'a, V> {
         self.missing.iter().map(|place| self.keys[*place]).collect()
     }
 
-    fn count_misses(&mut self) {
-        if !std::mem::replace(&mut self.has_counted_misses, true) {
-            self.engine.observer().note_each(EventKind::Miss, &self.missing_keys());
+    /// Counts the keys that had no answer at the last read, unless the call has been counted.
+    pub(crate) fn count_misses(&mut self) {
+        if !std::mem::replace(&mut self.is_counted, true) {
+            let missing = self.missing.iter().zip(&self.clues);
+            missing.for_each(|(place, clue)| self.engine.count_miss(self.keys[*place], *clue));
         }
     }
 }
@@ -370,6 +389,7 @@ pub(crate) struct Load<V> {
     answers: Answers<V>,
     /// The place in `answers` of each entry.
     missing: Batch<usize>,
+    timer: LoadTimer,
 }
 
 impl<V: Value> Load<V> {
@@ -378,13 +398,14 @@ impl<V: Value> Load<V> {
         engine: &Arc<Engine<V>>,
         entry: Entry<V>,
         mut snapshot: KeySnapshot,
+        timer: LoadTimer,
     ) -> Self {
         let claim = Claim { leases: None, permits: vec![snapshot.watch.split_off_permit()] };
         let destinations = vec![Destination { lease: 0, snapshot, in_store: InStore::Unknown }];
         let commit =
             Commit { engine: engine.clone(), claim, claimed: 1, markers: None, destinations };
         let (entries, purpose) = (vec![entry], Purpose::Answer);
-        Self { entries, commit, purpose, answers: vec![None], missing: [0].into() }
+        Self { entries, commit, purpose, answers: vec![None], missing: [0].into(), timer }
     }
 
     /// Notes that this thread is running the loader, until the result is dropped.
@@ -394,6 +415,7 @@ impl<V: Value> Load<V> {
 
     /// Step 6, with a value or `None` for each entry.
     pub(crate) fn succeed(mut self, values: Vec<Option<V>>) -> Result<Answers<V>> {
+        self.commit.engine.observer().metrics.time_load(&self.timer);
         self.commit.store_values(&mut self.entries, &values)?;
         for (place, value) in self.missing.into_iter().zip(values) {
             self.answers[place] = value.map(Answer::Fresh);
@@ -411,6 +433,9 @@ impl<V: Value> Load<V> {
     pub(crate) fn fail(mut self) -> Option<Answers<V>> {
         let (engine, keys) = (self.commit.engine.clone(), keys_of(&self.entries));
         engine.observer().note_each(EventKind::LoadFailure, &keys);
+        engine.observer().metrics.time_load(&self.timer);
+        let without_value = self.entries.iter().filter(|entry| entry.previous().is_none());
+        without_value.for_each(|entry| engine.note_fate(entry.key(), Fate::NotStored));
         self.commit.store_failure(&self.entries);
         if self.purpose == Purpose::Refresh {
             return None;

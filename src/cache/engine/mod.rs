@@ -4,6 +4,7 @@ mod claim;
 mod commit;
 mod conditional;
 pub(crate) mod load;
+mod misses;
 mod read;
 mod replay;
 mod unshared;
@@ -124,6 +125,12 @@ impl<V: Value> Engine<V> {
             Blocking::Never => self.coherence.try_catch_up().then_some(())?,
         }
         self.l1.hit(key, || Some(self.l1.clock.at_latest()), accept, &self.l2.backend)
+    }
+
+    /// Call this after changing the store.
+    fn follow_store(&self) {
+        self.l1.note_aging_period(self.l2.backend.aging_period());
+        self.observer().metrics.show_disk(|| self.l2.backend.disk_bytes());
     }
 
     pub(crate) fn encode(

@@ -6,6 +6,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::claim::{Attempt, Claim};
+use super::misses::{Clue, why_not_fresh};
 use super::{Engine, Value};
 use crate::base::batch::Batch;
 use crate::base::clock::Timestamp;
@@ -18,6 +19,7 @@ use crate::cache::model::record::Record;
 use crate::cache::stats::EventKind;
 use crate::cache::store::markers::{MarkerSnapshot, generation};
 use crate::parts::backend::{Address, Backend, Found, Replaces};
+use crate::parts::recent_keys::MissReason;
 use crate::{Answer, Error, ErrorKind, Options, Result};
 
 /// Where a value was found.
@@ -36,6 +38,8 @@ pub(crate) struct ReadResult<V> {
     /// The end of freshness of a copy that is not served as fresh, because nothing vouches for it.
     withheld: Option<Timestamp>,
     pub(crate) in_store: InStore,
+    /// Why `cached` is `None`.
+    absence: Clue,
 }
 
 /// What the store holds for a key, as far as a load is concerned.
@@ -64,6 +68,13 @@ impl<V> ReadResult<V> {
             && self.snapshot.was_loaded_since(arrived)
         {
             cached.freshness.fresh_until = fresh_until;
+        }
+    }
+
+    pub(super) fn clue(&self) -> Clue {
+        match &self.cached {
+            Some(_) if self.withheld.is_some() => Clue::Known(MissReason::Unknown),
+            cached => cached.as_ref().map_or(self.absence, Clue::of),
         }
     }
 
@@ -105,9 +116,7 @@ impl<V: Value> Engine<V> {
         let (reads, _) = self.read(keys, None, |_| true, ReadScope::Entries);
         let now = self.now();
         let answer = |(key, read): (&&str, ReadResult<V>)| {
-            if !read.freshness().is_some_and(|freshness| freshness.is_fresh(now)) {
-                self.observer().note(EventKind::Miss, key);
-            }
+            self.count_read(key, &read, now);
             let is_served = now < served_until(read.freshness()?);
             is_served.then(|| self.answer(key, read, now))?
         };
@@ -162,10 +171,15 @@ impl<V: Value> Engine<V> {
     fn read_memory(&self, key: &str, wanted: Option<Fingerprint>, now: Timestamp) -> ReadResult<V> {
         let snapshot = self.l1.snapshot(key, None);
         let copy = self.l1.copy(key, now);
+        let absence = match (&copy, self.l1.levels) {
+            (_, Levels::MemoryAndStore) => Clue::Known(MissReason::Unknown),
+            (Some(_), _) => Clue::Known(MissReason::OtherVersion),
+            (None, _) => Clue::Absent(None),
+        };
         let (cached, validity) =
             copy.filter(|(it, _)| it.freshness.has_fingerprint(wanted)).unzip();
         let source = Source::Memory(validity.unwrap_or(Validity::Due));
-        ReadResult { snapshot, cached, source, withheld: None, in_store: InStore::Unknown }
+        ReadResult { snapshot, cached, source, withheld: None, in_store: InStore::Unknown, absence }
     }
 
     /// Reads the records and the epoch in one call, and checks each record against its markers.
@@ -197,16 +211,23 @@ impl<V: Value> Engine<V> {
         let stored: Batch<_> = keys.iter().zip(found).map(check).collect();
         let records = stored.iter().filter_map(|it| it.valid.as_ref().ok()?.as_ref());
         let tags = self.markers().generations(records.map(|record| &record.freshness))?;
-        let is_wanted = |Record { freshness, epoch, .. }: &Record| {
+        let objection = |Record { freshness, epoch, .. }: &Record| {
             // A tag's marker may have come from a node whose failover has only now shown.
-            (freshness.details().tags.is_empty() || self.l2.still_covers(*epoch))
-                && tags.are_those_of(freshness)
-                && freshness.has_fingerprint(wanted)
+            let is_covered = freshness.details().tags.is_empty() || self.l2.still_covers(*epoch);
+            match is_covered && tags.are_those_of(freshness) {
+                false => Some(MissReason::Invalidated),
+                true => (!freshness.has_fingerprint(wanted)).then_some(MissReason::OtherVersion),
+            }
         };
         for ((key, read), stored) in keys.iter().zip(reads).zip(stored) {
             read.in_store = InStore::Found(stored.replaces);
             match stored.valid {
-                Ok(valid) => self.adopt(key, read, valid.filter(is_wanted)),
+                Ok(valid) => {
+                    let objection = valid.as_ref().and_then(objection).or(stored.objection);
+                    read.absence =
+                        objection.map_or(Clue::Absent(Some(present.unwrap_or(0))), Clue::Known);
+                    self.adopt(key, read, valid.filter(|_| objection.is_none()));
+                }
                 Err(error) => self.do_without_record(read, &error),
             }
         }
@@ -251,11 +272,15 @@ impl<V: Value> Engine<V> {
         epoch: Option<u64>,
         now: Timestamp,
     ) -> Stored {
-        let is_usable =
-            |it: &Record| it.is_current(epoch, now) && it.value_version == self.value_version;
-        let check = |bytes| Ok(Some(Record::decode(key, bytes)?).filter(is_usable));
+        let objection = |record: &Record| match record {
+            _ if Some(record.epoch) != epoch => Some(MissReason::Invalidated),
+            _ if record.value_version != self.value_version => Some(MissReason::OtherVersion),
+            _ => (!record.is_current(epoch, now)).then(|| why_not_fresh(&record.freshness)),
+        };
         let replaces = Replaces::found(&found);
-        Stored { replaces, valid: found.and_then(|bytes| bytes.map_or(Ok(None), check)) }
+        let decoded = found.and_then(|bytes| bytes.map(|it| Record::decode(key, it)).transpose());
+        let objection = decoded.as_ref().ok().and_then(|record| objection(record.as_ref()?));
+        Stored { replaces, valid: decoded.map(|it| it.filter(|_| objection.is_none())), objection }
     }
 
     /// `None` if the value has another shape, which is a miss like another version.
@@ -269,6 +294,7 @@ impl<V: Value> Engine<V> {
     fn adopt(&self, key: &str, read: &mut ReadResult<V>, valid: Option<Record>) {
         (read.cached, read.source) = (None, Source::Store);
         if let Some(mut record) = valid {
+            read.absence = Clue::Known(MissReason::OtherVersion);
             match self.decode(&record) {
                 Ok(Some(mut cached)) => {
                     if self.observer().tolerate(self.renew_record(key, &mut record)) == Some(true) {
@@ -317,7 +343,16 @@ impl<V: Value> Engine<V> {
         }
     }
 
-    /// Gives out the value that was read, and counts it.
+    /// Counts a call that ends with this read.
+    pub(super) fn count_read(&self, key: &str, read: &ReadResult<V>, now: Timestamp) {
+        match (read.freshness().filter(|freshness| freshness.is_fresh(now)), read.source) {
+            (None, _) => self.count_miss(key, read.clue()),
+            (_, Source::Memory(_)) => self.observer().count_hit(),
+            (_, Source::Store) => self.observer().note(EventKind::L2Hit, key),
+        }
+    }
+
+    /// Gives out the value that was read.
     pub(crate) fn answer(
         &self,
         key: &str,
@@ -329,10 +364,6 @@ impl<V: Value> Engine<V> {
         if !freshness.is_fresh(now) {
             self.observer().note(EventKind::StaleAnswer, key);
             return Some(Answer::Stale(value));
-        }
-        match read.source {
-            Source::Memory(_) => self.observer().count_hit(),
-            Source::Store => self.observer().note(EventKind::L2Hit, key),
         }
         Some(Answer::Fresh(value))
     }
@@ -356,4 +387,6 @@ pub(super) struct Stored {
     pub(super) replaces: Replaces,
     /// A whole record that nothing has invalidated.
     pub(super) valid: Result<Option<Record>>,
+    /// Why a record that is there is not valid.
+    objection: Option<MissReason>,
 }

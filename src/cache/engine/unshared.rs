@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use super::commit::Verdict;
 use super::load::{Load, only_answer};
+use super::misses::Clue;
 use super::{Engine, Sharing, Value};
 use crate::cache::memory::l1::KeySnapshot;
 use crate::cache::memory::reentry::InsideLoader;
 use crate::cache::model::entry::CachedValue;
 use crate::cache::model::record::check_tags;
-use crate::cache::stats::EventKind;
+use crate::cache::stats::{EventKind, LoadTimer};
+use crate::parts::recent_keys::Fate;
 use crate::{Answer, Entry, LoadError, Options};
 
 impl<V: Value> Engine<V> {
@@ -43,23 +45,27 @@ impl<V: Value> Engine<V> {
         (snapshot, previous): (KeySnapshot, Option<CachedValue<V>>),
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
     ) -> Result<Answer<V>, LoadError<E>> {
+        self.count_miss(key, previous.as_ref().map_or(Clue::Absent(None), Clue::of));
         let mut entry = Entry::new(key, previous, options);
-        self.observer().note(EventKind::Miss, key);
         self.observer().note(EventKind::Load, key);
+        let timer = LoadTimer::start();
         let inside = InsideLoader::begin(self.identity, &[key]);
         let loaded = loader(&mut entry);
         drop(inside);
         let value = match loaded {
             Ok(value) => value,
             Err(error) => {
-                let fallback = Load::unshared(self, entry, snapshot).fail();
+                let fallback = Load::unshared(self, entry, snapshot, timer).fail();
                 return Ok(only_answer(fallback.ok_or(LoadError::Loader(error))?)?);
             }
         };
+        self.observer().metrics.time_load(&timer);
         let now = self.now();
         if let Some(freshness) = entry.freshness(now)? {
             let cached = CachedValue { value: Some(value.clone()), freshness };
-            self.keep_loaded((key, &snapshot), cached, Verdict::Unable, now);
+            self.keep_loaded((key, &snapshot), cached, (Verdict::Unable, None), now);
+        } else {
+            self.note_fate(key, Fate::NotStored);
         }
         Ok(Answer::Fresh(value))
     }

@@ -29,6 +29,7 @@ use crate::parts::backend::{
 };
 use crate::parts::history::Servers;
 use crate::parts::message::Subject;
+use crate::parts::recent_keys::Fate;
 use crate::{Action, Error, ErrorKind, Options, Result, Target};
 
 /// A larger batch is made in parts, so that each takes far less than a server's time-out.
@@ -197,6 +198,17 @@ impl<V: Value> Engine<V> {
             (_, Action::Remove) => EventKind::Remove,
         };
         self.observer().record(kind, target.name(), None);
+        if let (Target::Key(key), Action::Expire | Action::Remove) = (target, action) {
+            self.note_fate(key, Fate::Invalidated);
+        }
+    }
+
+    pub(super) fn note_set(&self, key: &str, new: &NewValue<V>) {
+        let epoch = new.record.as_ref().map(|record| record.epoch);
+        match epoch.is_some() || self.l1.can_hold(new.weight) {
+            true => self.note_stored(key, &new.freshness, epoch, self.l1.clock.at_latest()),
+            false => self.note_fate(key, Fate::NotStored),
+        }
     }
 
     pub(crate) fn name_cache(&self, error: Error) -> Error {
@@ -353,13 +365,14 @@ impl<V: Value> Engine<V> {
         for write in writes {
             match (write, snapshots.as_mut().ok().and_then(|it| it.next()?), self.l1.levels) {
                 (Write::Set(key, new), Some(snapshot), _) => {
+                    self.note_set(key, &new);
                     self.l1.keep_written(key, &snapshot, stored.is_ok().then(|| new.for_memory()));
                 }
                 (Write::Expire(key), _, Levels::MemoryOnly) => self.l1.expire(key),
                 (write, ..) => self.l1.evict(write.subject().0),
             }
         }
-        self.l1.note_aging_period(self.l2.backend.aging_period());
+        self.follow_store();
         snapshots.and(stored)
     }
 

@@ -11,6 +11,11 @@ const OUTAGE: u32 = 1;
 pub(crate) struct Generation(u32);
 
 impl Generation {
+    /// It changes with each `clear` and gap, but not with an outage.
+    pub(super) fn number(self) -> u64 {
+        (self.0 >> 1).into()
+    }
+
     pub(super) fn is_outage(self) -> bool {
         self.0 & OUTAGE != 0
     }

@@ -1,7 +1,7 @@
 //! The first level: this process's copies, and whether each may be served.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::generation::{Generation, Generations};
@@ -17,6 +17,7 @@ use crate::cache::model::freshness::Freshness;
 use crate::cache::stats::{EventKind, Observer};
 use crate::parts::backend::{Address, Backend};
 use crate::parts::change_log::{Change, Intent, NameHash, WritesUnderWay};
+use crate::parts::recent_keys::{Fate, RECENT_WORDS, RecentKeys};
 use crate::parts::shared_log::SharedLog;
 use crate::parts::trust::Trust;
 use crate::{Action, Target};
@@ -94,6 +95,8 @@ pub(crate) struct L1<V> {
     trust: Option<Arc<Trust>>,
     pub(super) outage: Outage,
     pub(crate) schedule: Schedule,
+    /// Only for a cache with no store.
+    recent_keys: OnceLock<Box<[AtomicU64]>>,
 }
 
 pub(crate) struct Settings<V> {
@@ -128,6 +131,7 @@ impl<V: Value> L1<V> {
             trust: settings.trust,
             outage: Outage::new(settings.outage_ttl),
             schedule: Schedule::new(),
+            recent_keys: OnceLock::new(),
         }
     }
 
@@ -164,18 +168,45 @@ impl<V: Value> L1<V> {
         self.generations.present()
     }
 
+    /// What stands for the epoch in a cache with no store.
+    #[inline]
+    pub(crate) fn epoch(&self) -> u64 {
+        self.generation().number()
+    }
+
+    #[inline]
+    pub(crate) fn recent_keys(&self) -> RecentKeys<'_> {
+        RecentKeys(self.recent_keys.get_or_init(|| {
+            let words = self.map.capacity().saturating_mul(16).clamp(1024, RECENT_WORDS as u64);
+            (0..words).map(|_| AtomicU64::new(0)).collect()
+        }))
+    }
+
+    fn note_invalidated(&self, key: NameHash) {
+        if let Some(words) = self.recent_keys.get() {
+            RecentKeys(words).note(key, Fate::Invalidated, Timestamp::ZERO);
+        }
+    }
+
     /// `None` if a write has outdated the copy.
-    fn validity(&self, copy: &MemoryEntry<V>, now: Timestamp) -> Option<Validity> {
-        let validity =
-            self.outage.validity((copy.generation, copy.check_at), self.generation(), now);
-        validity.filter(|_| !copy.has_lost_a_tag())
+    fn validity(
+        &self,
+        (key, copy): (NameHash, &MemoryEntry<V>),
+        now: Timestamp,
+    ) -> Option<Validity> {
+        if copy.has_lost_a_tag() {
+            self.note_invalidated(key);
+            return None;
+        }
+        self.outage.validity((copy.generation, copy.check_at), self.generation(), now)
     }
 
     pub(crate) fn copy(&self, key: &str, now: Timestamp) -> Option<(CachedValue<V>, Validity)> {
         let is_trusted = self.trust.as_ref().is_none_or(|trust| trust.covers(Tick::now()));
         self.map.get(key, |copy| {
-            let validity =
-                self.validity(copy, now).filter(|_| now < copy.cached.freshness.kept_until)?;
+            let validity = self
+                .validity((NameHash::of(key), copy), now)
+                .filter(|_| now < copy.cached.freshness.kept_until)?;
             Some((
                 copy.cached.clone(),
                 if is_trusted { validity } else { Validity::Unheard(Timestamp::ZERO) },
@@ -211,7 +242,7 @@ impl<V: Value> L1<V> {
         let may_answer = |copy: &MemoryEntry<V>| {
             let (now, freshness) = (self.clock.now(), &copy.cached.freshness);
             now < freshness.fresh_until.max(freshness.paused_until())
-                && self.validity(copy, now).is_some()
+                && self.validity((NameHash::of(key), copy), now).is_some()
         };
         let mut found = None;
         let unless_answered = || {
@@ -311,6 +342,7 @@ impl<V: Value> L1<V> {
     pub(crate) fn evict(&self, target: Target<'_>) {
         match target {
             Target::Key(key) => {
+                self.note_invalidated(NameHash::of(key));
                 self.edit(|| self.in_flight.change(NameHash::of(key), || self.map.remove(key)))
             }
             other => self.apply(other.into()),
@@ -324,6 +356,9 @@ impl<V: Value> L1<V> {
 
     /// Like [`evict`](Self::evict), for a change in the log. Call it within [`edit`](Self::edit).
     pub(super) fn apply(&self, change: Change) {
+        if let Change::Key(hash) = change {
+            self.note_invalidated(hash);
+        }
         match change {
             Change::Key(hash) => self.in_flight.change(hash, || self.map.remove_by_hash(hash)),
             Change::Tag(hash) => self.tags.remove(hash),
@@ -375,6 +410,12 @@ impl<V: Value> L1<V> {
     pub(super) fn edit<T>(&self, change: impl FnOnce() -> T) -> T {
         let outcome = change();
         self.map.collect();
+        self.observer.metrics.show_memory(|| {
+            let (len, weight) = self.map.size();
+            let unit =
+                self.weigher.as_ref().map_or(BoundedMap::<MemoryEntry<V>>::ITEM_BYTES, |_| 1);
+            (len as u64, weight.saturating_mul(unit))
+        });
         outcome
     }
 
@@ -447,8 +488,8 @@ impl<V: Value> L1<V> {
             }
             return self.map.remove(key);
         };
-        let is_dead = |copy: &MemoryEntry<V>| {
-            now >= copy.cached.freshness.kept_until || self.validity(copy, now).is_none()
+        let is_dead = |key, copy: &MemoryEntry<V>| {
+            now >= copy.cached.freshness.kept_until || self.validity((key, copy), now).is_none()
         };
         self.map.insert(key, weighed, is_dead, |evicted| {
             self.observer.note_with(EventKind::Eviction, || evicted.as_str());

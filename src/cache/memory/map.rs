@@ -62,6 +62,8 @@ pub(super) enum Hit {
 }
 
 impl<T> BoundedMap<T> {
+    pub(crate) const ITEM_BYTES: u64 = size_of::<Item<T>>() as u64;
+
     pub(crate) fn new(capacity: u64) -> Self {
         let policy = Policy::new(capacity);
         let books = Books { policy, serial: 0, until_reaping: 0, unfreed_weight: 0 };
@@ -109,6 +111,10 @@ impl<T> BoundedMap<T> {
         self.table.edit(|_, books| (books.policy.len(), books.policy.weight()))
     }
 
+    pub(crate) fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
     pub(crate) fn can_hold(&self, weight: u32) -> bool {
         u64::from(weight) <= self.capacity
     }
@@ -119,7 +125,7 @@ impl<T> BoundedMap<T> {
         &self,
         key: &str,
         (value, weight): (T, u32),
-        is_dead: impl Fn(&T) -> bool,
+        is_dead: impl Fn(NameHash, &T) -> bool,
         on_eviction: impl FnMut(&Text),
     ) {
         self.edit(|change| {
@@ -263,11 +269,13 @@ impl<'table, T> Change<'_, 'table, T> {
         self.forget(item);
     }
 
-    fn reap(&mut self, is_dead: impl Fn(&T) -> bool) {
+    fn reap(&mut self, is_dead: impl Fn(NameHash, &T) -> bool) {
         self.books.until_reaping =
             self.books.until_reaping.checked_sub(1).unwrap_or(REAP_EVERY - 1);
         if self.books.until_reaping == REAP_EVERY - 1 {
-            for dead in self.editor.sample().filter(|item| is_dead(&item.value)) {
+            for dead in
+                self.editor.sample().filter(|item| is_dead(item.usage.ticket.hash(), &item.value))
+            {
                 self.remove(dead);
                 self.books.until_reaping = 0;
             }
@@ -289,7 +297,7 @@ mod tests {
     fn put<T>(map: &BoundedMap<T>, key: impl ToString, value: T, weight: u32) -> Vec<String> {
         let mut evicted = Vec::new();
         let note = |key: &Text| evicted.push(key.as_str().to_owned());
-        map.insert(&key.to_string(), (value, weight), |_| false, note);
+        map.insert(&key.to_string(), (value, weight), |_, _| false, note);
         map.collect();
         evicted
     }

@@ -14,12 +14,15 @@ use crate::{Directory, Result};
 #[cfg(feature = "cli")]
 use {
     super::holder::{self, Token},
+    super::layout::RECENT,
     super::shard::{Field, shard_of},
     super::writer::IfEmpty,
     crate::base::clock::{Clock, Timestamp},
     crate::host::folder::Folder,
     crate::parts::backend::Replaces,
+    crate::parts::change_log::NameHash,
     crate::parts::claimant::RunningLoad,
+    crate::parts::recent_keys::{MissReason, RECENT_WORDS, RecentKeys},
 };
 
 pub(crate) fn browse(directory: &Directory, cache: &str) -> Result<Box<dyn Browse>> {
@@ -92,6 +95,14 @@ impl Browse for Shards {
         let lease = lease.map(|lease| lease.packed).unwrap_or_default();
         let Some(token) = Token::read(&lease) else { return Ok(None) };
         Ok(token.live_holder(&self.folder)?.map(|_| RunningLoad::read(&lease[Token::BYTES..])))
+    }
+
+    #[cfg(feature = "cli")]
+    fn recall(&self, key: &str, present: (u64, Timestamp)) -> MissReason {
+        let table = RECENT.map::<RECENT_WORDS>(&self.folder).ok().flatten();
+        table.map_or(MissReason::Unknown, |it| {
+            RecentKeys(it.get()).recall(NameHash::of(key), present)
+        })
     }
 
     #[cfg(feature = "cli")]

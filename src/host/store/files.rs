@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::migrate;
 use super::record::{Head, Name};
 use super::shard::{Damage, PAGE_BYTES, Use, shard_of};
 use super::shards::{Shards, Shared};
 use super::writer::{IfEmpty, NewRecord, Stop, Writer};
+use super::{migrate, quota};
 use crate::base::clock::Clock;
 use crate::base::limits::{MAX_VALUE_BYTES, check_size};
 use crate::base::sys::shares;
@@ -121,11 +121,17 @@ impl Files {
             NewRecord { name, value, lifetime, expires_at: lifetime.end(now), blob: put.blob },
             shard_of(name),
         );
-        let size_before = shards.size(index);
+        let (size_before, written_before) = (shards.size(index), shards.get(Shared::BytesWritten));
         let is_written = shards.with_disk_space((name, value.len() as u64), now, || {
             shards.edit(index, IfEmpty::Create, now, |writer| write(writer, &record))
         })?;
         shards.shrink(limit, shards.size(index).saturating_sub(size_before), Some(name), now);
+        if let Some(limit) = shards.directory_limit() {
+            let step = (limit / quota::CHECKS_PER_LIMIT).max(1);
+            if written_before / step != shards.get(Shared::BytesWritten) / step {
+                quota::keep_to(limit, &self.folder.directory, Some(name), now);
+            }
+        }
         Ok(is_written)
     }
 }

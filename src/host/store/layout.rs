@@ -7,6 +7,9 @@ use crate::host::table::Table;
 pub(super) const USAGE: Table = Table { name: "usage", magic: *b"HCUSAGE", version: 3 };
 pub(super) const USAGE_WORDS: usize = 512;
 
+/// What became of recent keys. Only a cache makes it, and nothing but statistics depends on it.
+pub(super) const RECENT: Table = Table { name: "recent", magic: *b"HCRECNT", version: 1 };
+
 /// A listing of the store's folder stops here, whatever was planted in it.
 pub(super) const MAX_NAMES: usize = 1 << 20;
 

@@ -13,7 +13,8 @@ use crate::base::limits::check_key;
 use crate::parts::backend::{
     Address, Backend, ClaimingRead, Continuity, EntryWrite, Found, IfHeld, Leases, Put, Replaces,
 };
-use crate::parts::change_log::AgingPeriod;
+use crate::parts::change_log::{AgingPeriod, NameHash};
+use crate::parts::recent_keys::RecentKeys;
 use crate::{ErrorKind, Expiry, Result};
 
 /// Eviction passes a record about once for each limit's worth of writes. The keys that are hot in
@@ -212,6 +213,16 @@ impl Backend for Namespace {
         AgingPeriod(
             (shards.get(Shared::BytesWritten) / (shards.limit() / TOUCHES_PER_LAP).max(1)) as u8,
         )
+    }
+
+    fn with_recent_keys(&self, key: &str, work: &mut dyn FnMut(RecentKeys<'_>, NameHash)) {
+        if let Some(recent) = self.files.folder.borrow().recent_keys() {
+            work(recent, NameHash::of(Name::of(&self.name, Address::Entry(key)).bytes));
+        }
+    }
+
+    fn disk_bytes(&self) -> u64 {
+        self.files.folder.borrow().total_size()
     }
 
     fn touch(&self, address: Address<'_>) {

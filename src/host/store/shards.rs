@@ -1,13 +1,13 @@
 //! A store's folder: the table that names each shard's present file, and those files as mapped.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use super::dirty::DirtyFlag;
 use super::holder::{IdleHolders, Token};
 use super::layout::{
-    FIRST_BOOKMARK, FIRST_FILE, FIRST_RIVALS, FIRST_SIZE, FIRST_WRITES, MAX_NAMES, NO_FILE,
+    FIRST_BOOKMARK, FIRST_FILE, FIRST_RIVALS, FIRST_SIZE, FIRST_WRITES, MAX_NAMES, NO_FILE, RECENT,
     RIVAL_COUNTS, SHARD_PREFIX, USAGE, USAGE_WORDS,
 };
 use super::limit;
@@ -18,6 +18,7 @@ use crate::base::process::random;
 use crate::base::sys::{OpenMode, Words};
 use crate::host::folder::Folder;
 use crate::host::table::MappedTable;
+use crate::parts::recent_keys::{RECENT_WORDS, RecentKeys};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const DEFAULT_LIMIT: u64 = 1 << 30;
@@ -32,6 +33,8 @@ pub(super) enum Shared {
     Abandoned,
     /// Until then no shard tries to grow.
     DiskFullUntil,
+    /// Of all the directory's stores together, encoded like the other.
+    DirectoryLimit,
     /// Counts all bytes ever written. It dates records without a clock.
     BytesWritten = 8,
 }
@@ -54,6 +57,7 @@ pub(super) struct Shards {
     pub(super) dirty: DirtyFlag,
     pub(super) holders: Arc<IdleHolders>,
     table: MappedTable<USAGE_WORDS>,
+    recent: OnceLock<Option<MappedTable<RECENT_WORDS>>>,
     mapped: Arc<MappedShards>,
 }
 
@@ -62,8 +66,14 @@ impl Shards {
         let table = USAGE.open(&folder, 0)?;
         let folder = Arc::new(folder);
         let dirty = DirtyFlag::new(folder.clone());
-        let shards =
-            Self { folder, dirty, holders: Arc::default(), table, mapped: mapped::for_new_store() };
+        let shards = Self {
+            folder,
+            dirty,
+            holders: Arc::default(),
+            table,
+            recent: OnceLock::new(),
+            mapped: mapped::for_new_store(),
+        };
         if (0..SHARDS).any(|index| shards.file_id(index) == 0) {
             let names = shards.folder.names(MAX_NAMES)?;
             (0..SHARDS).try_for_each(|index| shards.recover(index, 0, &names))?;
@@ -99,7 +109,21 @@ impl Shards {
     }
 
     pub(super) fn limit(&self) -> u64 {
-        self.given_limit().unwrap_or(DEFAULT_LIMIT)
+        self.given_limit().unwrap_or(DEFAULT_LIMIT).min(self.directory_limit().unwrap_or(u64::MAX))
+    }
+
+    pub(super) fn directory_limit(&self) -> Option<u64> {
+        limit::decode(Some(self.get(Shared::DirectoryLimit)).filter(|word| *word != 0)?)
+    }
+
+    pub(super) fn set_directory_limit(&self, limit: Option<u64>) {
+        self.set(Shared::DirectoryLimit, limit::encode(limit));
+    }
+
+    /// The table is made when it is first needed. `None` if that failed.
+    pub(super) fn recent_keys(&self) -> Option<RecentKeys<'_>> {
+        let table = self.recent.get_or_init(|| RECENT.open(&self.folder, 0).ok()).as_ref()?;
+        Some(RecentKeys(table.get()))
     }
 
     pub(super) fn given_limit(&self) -> Option<u64> {

@@ -16,7 +16,7 @@
 mod clock;
 pub(crate) mod entry;
 mod fetch;
-mod link;
+pub(crate) mod link;
 mod members;
 mod poll;
 mod poller;

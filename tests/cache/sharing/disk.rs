@@ -10,7 +10,7 @@ use crate::support::{files_below, scaled};
 const MIB: u64 = 1 << 20;
 
 /// The change log, the binding and the directory's layout file.
-const CACHE_FILES: u64 = (128 + 8) << 10;
+const CACHE_FILES: u64 = (128 + 64 + 8) << 10;
 
 fn limited(stage: &Stage, limit: u64) -> Cache<String> {
     stage.builder().max_disk_bytes(limit).build().unwrap()

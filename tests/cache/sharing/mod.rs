@@ -10,6 +10,7 @@ mod exactness;
 mod forms;
 mod lifetimes;
 mod loaders;
+mod misses;
 mod notifications;
 // Windows keeps a mapped file from being deleted.
 #[cfg(unix)]

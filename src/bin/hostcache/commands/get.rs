@@ -69,7 +69,7 @@ fn show_output(mut recording: Recording) -> Done {
     let mut joiners = Stream::BOTH.map(|_| Utf8Joiner::default());
     recording.replay(|stream, bytes| {
         let joiner = &mut joiners[usize::from(stream == Stream::Stderr)];
-        stream.write(as_text(&joiner.join(bytes)).as_bytes())
+        Ok(stream.write(as_text(&joiner.join(bytes)).as_bytes())?)
     })?;
     for (stream, joiner) in Stream::BOTH.into_iter().zip(joiners) {
         stream.write(as_text(&joiner.finish()).as_bytes())?;

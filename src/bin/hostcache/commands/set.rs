@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::failure::{Done, Failure};
 use crate::location::Location;
-use crate::output::{Output, quoted};
+use crate::output::{Output, quoted, tell};
 use crate::value::lifetime;
 
 #[derive(Args)]
@@ -45,10 +45,13 @@ pub fn store(location: &Location, request: &Request, out: &mut Output) -> Done {
     let value = encoded(request)?;
     let builder =
         if request.create { location.builder(cache)? } else { location.admin()?.builder(cache)? };
-    if let Err(error) = location.inspector()?.entry(cache, key)
-        && error.kind() == ErrorKind::Config
-    {
-        return Err(error.into());
+    match location.admin()?.some_value_version(cache, key) {
+        Ok(Some(version)) if version != request.value_version => tell(format_args!(
+            "the cache's entries have the value version {version}, so its processes will miss this \
+             one unless you give --value-version {version}"
+        )),
+        Err(error) if error.kind() == ErrorKind::Config => return Err(error.into()),
+        _ => {}
     }
     let (announcer, bytes) = (location.announcer(cache)?, value.len());
     let opened = builder.value_version(request.value_version).ttl(*ttl).build()?;
@@ -77,6 +80,8 @@ fn encoded(request: &Request) -> Result<Vec<u8>, Failure> {
     if request.raw {
         return Ok(given);
     }
-    let json: Value = serde_json::from_slice(&given).map_err(Failure::NotJson)?;
+    // Windows programs start their text with a byte order mark.
+    let text = given.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&given);
+    let json: Value = serde_json::from_slice(text).map_err(Failure::NotJson)?;
     within_limit(rmp_serde::to_vec(&json).map_err(hostcache::Error::other)?)
 }

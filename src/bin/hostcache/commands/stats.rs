@@ -1,6 +1,7 @@
 //! `stats`: what each cache holds, and what its processes have done.
 
 use std::collections::HashMap;
+use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
@@ -9,8 +10,9 @@ use hostcache::ErrorKind;
 use indicatif::BinaryBytes;
 use serde_json::{Value, json};
 
+use super::misses;
 use crate::failure::{Done, Failure};
-use crate::output::{Output, quoted, tell, time};
+use crate::output::{Format, Output, quoted, tell, time};
 use crate::value::lifetime;
 
 #[derive(Args)]
@@ -69,6 +71,7 @@ pub fn show(admin: &Admin, request: &Request, out: &mut Output) -> Done {
                    NOT-STORED HIT-RATIO";
     let mut words = heading.split(' ');
     let heading = row(std::array::from_fn(|_| cell(words.next())));
+    let mut shown = Vec::new();
     out.begin_list();
     for cache in caches {
         let (census, usage) = (admin.census(&cache), admin.usage(&cache)?);
@@ -85,10 +88,15 @@ pub fn show(admin: &Admin, request: &Request, out: &mut Output) -> Done {
             let (cells, json) = describe(&cache, census, usage);
             out.item(&heading, row(cells), &json)?;
             lacks_totals |= !has_totals;
+            shown.extend(usage.map(|usage| (cache, usage)));
         }
     }
     if lacks_totals {
         tell(NO_TOTALS);
+    }
+    let summary = misses::summary(&shown);
+    if out.format() == Format::Text && !summary.is_empty() {
+        writeln!(out.raw(), "\n{}", summary.join("\n"))?;
     }
     Ok(())
 }
@@ -105,6 +113,7 @@ fn describe(cache: &str, census: Option<Census>, usage: Option<Usage>) -> ([Stri
         "disk_bytes": disk,
         "disk_limit": limit,
         "hit_ratio": counts.and_then(hit_ratio),
+        "miss_reasons": totals.as_ref().map(misses::to_json),
         "counted_since": totals.and_then(|it| it.since).map(time),
     });
     COUNTS.iter().enumerate().for_each(|(at, name)| json[name] = json!(counts.map(|it| it[at])));

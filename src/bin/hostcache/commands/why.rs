@@ -18,8 +18,9 @@ pub fn explain(admin: &Admin, cache: &str, key: &str, out: &mut Output) -> Done 
             (state, [vec![format!("{name} {summary}.")], details(&status)].concat())
         }
         Ok(None) => {
-            let causes =
-                "it was never stored, or has been removed, or evicted, or expired long ago";
+            let reason = admin.recall(cache, key)?;
+            json["reason"] = reason.name().into();
+            let causes = super::misses::story(reason);
             let totals = admin.usage(cache)?.and_then(|usage| usage.totals);
             // A directory deletes the entries at once, so none is left to show the clear.
             let cleared_at = totals.and_then(|totals| totals.cleared_at);

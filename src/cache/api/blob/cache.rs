@@ -18,6 +18,7 @@ use crate::cache::engine::load::{Purpose, Request, Start, only_answer};
 use crate::cache::engine::write::on_panic;
 use crate::cache::model::record::Record;
 use crate::host::store::blobs::BlobStore;
+use crate::parts::recent_keys::Fate;
 use crate::{Answer, Entry, Error, ErrorKind, Event, LoadError, Options, Result, Stats};
 
 /// How often reads look for the files of processes that were killed. Loads and writes always do.
@@ -279,7 +280,8 @@ impl BlobCache {
         self.store.evict_where(|key, bytes| {
             let record = Record::decode(key, bytes).ok()?;
             let is_intact = self.cache.engine.markers().are_intact(&record.freshness).ok()?;
-            record.blob().filter(|_| !is_intact)
+            let doomed = record.blob().filter(|_| !is_intact);
+            doomed.inspect(|_| self.cache.engine.note_fate(key, Fate::Invalidated))
         });
         self.store.sweep();
         Ok(())

@@ -45,7 +45,7 @@ impl Held {
             (Some(reason), _) => {
                 tell(format_args!("the output is not held back, because {}", printable(&reason)));
                 self.holding = Holding::Nothing;
-                std::mem::take(spool).replay(&mut |bytes| stream.write(bytes))?;
+                std::mem::take(spool).replay(&mut |bytes| Ok(stream.write(bytes)?))?;
                 return Ok(false);
             }
         }

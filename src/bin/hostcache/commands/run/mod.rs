@@ -29,7 +29,7 @@ use key::Key;
 pub use key::is_key_of_command;
 use launch::Launch;
 use obstacle::Obstacle;
-pub use request::Request;
+pub use request::{DEFAULT_CACHE, Request};
 use serde_json::json;
 use storage::{Found, Storage};
 
@@ -140,7 +140,7 @@ fn run_and_show(
     if format == Format::Json {
         return print_held(&held, ending);
     }
-    held.replay(Stream::Stdout, &mut |bytes| Stream::Stdout.write(bytes))?;
+    held.replay(Stream::Stdout, &mut |bytes| Ok(Stream::Stdout.write(bytes)?))?;
     // A command that failed has had its say on the closed pipe. One that did not may not have noticed.
     if status.success() {
         shown?;
@@ -166,7 +166,7 @@ fn replay(
     format: Format,
 ) -> Result<ExitCode, Failure> {
     match format {
-        Format::Text => recording.replay(Stream::write)?,
+        Format::Text => recording.replay(|stream, bytes| Ok(stream.write(bytes)?))?,
         Format::Json => {
             let is_stale = freshness == Freshness::Stale;
             let fields = json!({ "cached": true, "stale": is_stale, "truncated": false });

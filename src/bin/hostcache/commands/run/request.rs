@@ -12,6 +12,8 @@ use crate::failure::{Done, Failure};
 use crate::recording::Ending;
 use crate::value::{duration, lifetime};
 
+pub const DEFAULT_CACHE: &str = "commands";
+
 /// The flags that bkt also has are named as they are there.
 #[derive(Args)]
 pub struct Request {
@@ -37,7 +39,7 @@ pub struct Request {
     #[arg(long = "tag", value_name = "TAG")]
     pub tags: Vec<String>,
     /// The cache to keep the output in
-    #[arg(long, value_name = "CACHE", default_value = "commands")]
+    #[arg(long, value_name = "CACHE", default_value = DEFAULT_CACHE)]
     pub scope: String,
     /// Set the cache's disk limit, such as 20GiB. It stays for later runs, and is 1GiB at first
     #[arg(long, value_name = "SIZE")]

@@ -1,31 +1,41 @@
 //! What a cache counts, and the events that it sends as it does.
 
+mod metrics;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
 
+pub(crate) use self::metrics::LoadTimer;
+use self::metrics::{Description, Metrics};
 use crate::base::log;
 use crate::base::per_thread::PerThread;
 use crate::base::process::{AtExit, call_at_exit, lock};
 use crate::base::sys;
 use crate::parts::change_log::Total;
+use crate::parts::recent_keys::MissReason;
 use crate::parts::shared_log::SharedLog;
 use crate::{Error, Result};
 
 const EVENT_CAPACITY: usize = 1024;
 
-#[cfg(feature = "metrics")]
-const L1_HITS: usize = NAMES.len() - 2;
-const DROPPED_EVENTS: usize = NAMES.len() - 1;
+const L1_HITS: usize = COUNTS.len() - 2;
+const DROPPED_EVENTS: usize = COUNTS.len() - 1;
 
 /// Declares each kind of event once, with its count in [`Stats`].
 macro_rules! events {
-    ($($(#[$doc:meta])+ $kind:ident => $field:ident,)+) => {
+    ($($(#[doc = $doc:literal])+ $kind:ident => $field:ident,)+) => {
         /// What a cache has done in this process since it was built.
         ///
+        /// Each key that a call asks for counts once: in `l1_hits`, `l2_hits` or `misses`. A call
+        /// that waits for another's load, and gets its value, is a hit.
+        ///
         /// With the `metrics` feature, each count is also the counter `hostcache_{field}_total`,
-        /// with the label `cache`. Install the recorder before you build the cache.
+        /// with the label `cache`. `hostcache_miss_reasons_total` also has the label `reason`.
+        /// There are the gauges `hostcache_l1_entries`, `hostcache_l1_bytes` and
+        /// `hostcache_disk_bytes`, and the histogram `hostcache_load_duration_seconds`. Install the
+        /// recorder before you build the cache.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Stats {
@@ -35,18 +45,24 @@ macro_rules! events {
             pub l1_hits: u64,
             /// How many events found their channel full.
             pub dropped_events: u64,
-            $(#[doc = "How often:"] $(#[$doc])+ pub $field: u64,)+
+            /// The misses, by their reason.
+            pub miss_reasons: MissReasons,
+            $(#[doc = "How often:"] $(#[doc = $doc])+ pub $field: u64,)+
         }
 
         /// What an [`Event`] tells of.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum EventKind {
-            $($(#[$doc])+ $kind,)+
+            $($(#[doc = $doc])+ $kind,)+
         }
 
-        /// The name of each kind's count, and then of the two counts that have no event.
-        const NAMES: &[&str] = &[$(stringify!($field),)+ "l1_hits", "dropped_events"];
+        /// Each kind's count, and then the two that have no event.
+        const COUNTS: &[Description] = &[
+            $((stringify!($field), concat!($($doc),+)),)+
+            ("l1_hits", "A fresh value came from memory."),
+            ("dropped_events", "An event found its channel full."),
+        ];
 
         impl Observer {
             pub(crate) fn stats(&self, l1_entries: u64) -> Stats {
@@ -54,6 +70,7 @@ macro_rules! events {
                 Stats {
                     l1_entries,
                     l1_hits: self.hits(),
+                    miss_reasons: self.miss_reasons(),
                     dropped_events: self.total(DROPPED_EVENTS),
                     $($field: self.total(EventKind::$kind as usize),)+
                 }
@@ -65,7 +82,7 @@ macro_rules! events {
 events! {
     /// A fresh value came from the store.
     L2Hit => l2_hits,
-    /// A read found no fresh value, or a load had to be run or waited for.
+    /// A call found no fresh value, and so ran a loader, took a stale value or went without.
     Miss => misses,
     /// A loader was run for a key.
     Load => loads,
@@ -117,6 +134,39 @@ events! {
     BackplaneError => backplane_errors,
 }
 
+/// Why calls missed. The counts add up to [`Stats::misses`].
+///
+/// Where the entry itself is gone, the reason comes from a small table of recent keys. That is exact
+/// for a few thousand keys, and an estimate for more.
+///
+/// ```
+/// let cache = hostcache::Cache::builder("prices").build()?;
+/// cache.get_or_compute("tea", || 3)?;
+/// cache.remove("tea")?;
+/// cache.get_or_compute("tea", || 4)?;
+/// let reasons = cache.stats().miss_reasons;
+/// assert_eq!((reasons.new, reasons.invalidated), (1, 1));
+/// # Ok::<(), hostcache::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MissReasons {
+    /// The key had not been stored before.
+    pub new: u64,
+    /// Its value had reached the end of its lifetime.
+    pub expired: u64,
+    /// Its value had been evicted while it was still fresh.
+    pub evicted: u64,
+    /// It had been removed or expired by a call, by its tag or by `clear`.
+    pub invalidated: u64,
+    /// Its value had another `value_version` or shape, or was memoized by another build.
+    pub other_version: u64,
+    /// Its last load failed, or brought a value that was not stored.
+    pub not_stored: u64,
+    /// The store failed, or is one that cannot say what became of a key, as a server cannot.
+    pub unknown: u64,
+}
+
 /// Something that a cache did in this process. See [`Cache::events`](crate::Cache::events).
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -155,11 +205,17 @@ const MOST_UNEXPORTED: u64 = 4096;
 #[derive(Default)]
 #[repr(align(128))]
 struct ThreadCounts {
-    /// Only their thread writes these three.
+    /// Only their thread writes these four.
     count: AtomicU64,
     export_at: AtomicU64,
-    events: [AtomicU64; NAMES.len()],
+    events: [AtomicU64; COUNTS.len()],
+    miss_reasons: [AtomicU64; MissReason::ALL.len()],
     exported: AtomicU64,
+}
+
+#[inline]
+fn add_one(own: &AtomicU64) {
+    own.store(own.load(Relaxed) + 1, Relaxed);
 }
 
 pub(crate) struct Observer {
@@ -169,8 +225,7 @@ pub(crate) struct Observer {
     shared_log: Option<Arc<SharedLog>>,
     /// The process whose hits these are, as a count of forks.
     counted_in: AtomicU64,
-    #[cfg(feature = "metrics")]
-    metrics: [metrics::Counter; NAMES.len()],
+    pub(crate) metrics: Metrics,
     has_listeners: AtomicBool,
     listeners: Mutex<Vec<Sender<Event>>>,
 }
@@ -182,10 +237,7 @@ impl Observer {
             threads: PerThread::new(),
             shared_log,
             counted_in: sys::forks().into(),
-            #[cfg(feature = "metrics")]
-            metrics: std::array::from_fn(
-                |index| metrics::counter!(format!("hostcache_{}_total", NAMES[index]), "cache" => cache.to_owned()),
-            ),
+            metrics: Metrics::new(cache, COUNTS),
             has_listeners: AtomicBool::new(false),
             listeners: Mutex::default(),
         });
@@ -224,8 +276,7 @@ impl Observer {
         let new = count.saturating_sub(hits.exported.fetch_max(count, Relaxed));
         if new > 0 && self.counted_in.load(Relaxed) == sys::forks() {
             self.add_to_total(Total::Hits, new);
-            #[cfg(feature = "metrics")]
-            self.metrics[L1_HITS].increment(new);
+            self.metrics.count(L1_HITS, new);
         }
     }
 
@@ -245,10 +296,26 @@ impl Observer {
 
     #[inline]
     fn count(&self, index: usize) {
-        self.threads
-            .with(|own| own.events[index].store(own.events[index].load(Relaxed) + 1, Relaxed));
-        #[cfg(feature = "metrics")]
-        self.metrics[index].increment(1);
+        self.threads.with(|own| add_one(&own.events[index]));
+        self.metrics.count(index, 1);
+    }
+
+    #[inline]
+    pub(crate) fn note_miss(&self, key: &str, reason: MissReason) {
+        self.threads.with(|own| add_one(&own.miss_reasons[reason as usize]));
+        self.metrics.count_miss(reason);
+        self.note(EventKind::Miss, key);
+        self.shared_log
+            .iter()
+            .for_each(|it| _ = it.get().misses(reason as usize).fetch_add(1, Relaxed));
+    }
+
+    fn miss_reasons(&self) -> MissReasons {
+        let [new, expired, evicted, invalidated, other_version, not_stored, unknown] =
+            MissReason::ALL.map(|reason| {
+                self.threads.iter().map(|it| it.miss_reasons[reason as usize].load(Relaxed)).sum()
+            });
+        MissReasons { new, expired, evicted, invalidated, other_version, not_stored, unknown }
     }
 
     pub(crate) fn listen(&self) -> Receiver<Event> {
