@@ -8,16 +8,19 @@ use crate::base::circle::{Circle, to_words};
 use crate::base::clock::Timestamp;
 use crate::base::sys::Words;
 use crate::cache::model::codec::ValueCodec;
-use crate::cache::model::record::Record;
+use crate::cache::model::record::{Form, Record};
 use crate::cache::store::markers::Marker;
 use crate::host::mailbox::message_log::{self, MessageLog, Next};
 use crate::host::store::format1::{CHECKSUM_OFFSET, Entry, HEADER_BYTES};
 use crate::host::store::rebuild::copy;
 use crate::host::store::shard::{Shard, Use};
+use crate::parts::blob::BlobId;
 use crate::parts::change_log::{self, Change, ChangeLog, NameHash, RING_LEN};
+use crate::parts::recent_keys::{Fate, MissReason, RecentKeys};
 use crate::resp::codec::{self, Decoder};
 use crate::resp::envelope::{Envelope, NativeExpiry};
 use crate::resp::write_log::entry::{Id, Kind, read_entries};
+use crate::resp::write_log::link::Link;
 use crate::{ErrorKind, Message, Reply};
 
 /// What the decoder made of a check's input.
@@ -266,6 +269,46 @@ pub fn cache_record(bytes: &[u8]) -> Verdict {
     Verdict::Accepted
 }
 
+/// A value and its notes are read without a panic as several types, and round-trip as one.
+///
+/// The input is the length of the notes, the notes, and the value.
+pub fn value(bytes: &[u8]) -> Verdict {
+    type Rows = Vec<BTreeMap<String, Option<Option<(u128, Vec<u8>, f32)>>>>;
+    let split = bytes.split_first().and_then(|(len, rest)| rest.split_at_checked((*len).into()));
+    let Some((notes, value)) = split else { return Verdict::Rejected };
+    // No build has this type's hash, so the shape is checked too.
+    let form = Form::Typed { type_id: 0, notes: notes.to_vec() };
+    drop(ValueCodec::<Rows>::message_pack().decode(value, &form));
+    drop(ValueCodec::<Result<std::net::IpAddr, char>>::message_pack().decode(value, &form));
+    let codec = ValueCodec::<BTreeMap<String, Vec<Option<Option<i64>>>>>::message_pack();
+    let Ok(Some(decoded)) = codec.decode(value, &form) else { return Verdict::Rejected };
+    let (encoded, form) = codec.encode(&decoded).unwrap();
+    assert_eq!(codec.decode(&encoded, &form).unwrap(), Some(decoded));
+    Verdict::Accepted
+}
+
+/// Whatever a table of recent keys holds, a key's fate can be noted, and then reads back.
+pub fn recent_keys(bytes: &[u8]) -> Verdict {
+    let words = mapped(bytes, 64);
+    let (recent, key, present) = (RecentKeys(&words), NameHash::of(bytes), (7, Timestamp(1000)));
+    let is_known = recent.recall(key, present) != MissReason::Unknown;
+    recent.estimate(key, present);
+    recent.note(key, Fate::Stored { fresh_until: Timestamp::NEVER, epoch: 7 }, present.1);
+    assert_eq!(recent.estimate(key, present), MissReason::Evicted);
+    recent.note(key, Fate::Invalidated, present.1);
+    assert_eq!(recent.recall(key, present), MissReason::Invalidated);
+    if is_known { Verdict::Accepted } else { Verdict::Rejected }
+}
+
+/// A message's link and a blob's name round-trip.
+pub fn names(bytes: &[u8]) -> Verdict {
+    let text = String::from_utf8_lossy(bytes);
+    let (link, blob) = (Link::from_trailer(&text, ""), BlobId::parse(&text));
+    assert_eq!(link.and_then(|link| Link::from_trailer(&link.trailer("log "), "log ")), link);
+    assert_eq!(blob.and_then(|blob| BlobId::parse(&blob.to_string())), blob);
+    if link.is_some() || blob.is_some() { Verdict::Accepted } else { Verdict::Rejected }
+}
+
 /// A marker round-trips, and only a newer version is an error.
 pub fn marker(bytes: &[u8]) -> Verdict {
     match Marker::decode(bytes) {
@@ -331,8 +374,11 @@ mod tests {
         replay("marker", marker);
         replay("message", message);
         replay("message_log", message_log);
+        replay("names", names);
+        replay("recent_keys", recent_keys);
         replay("resp", resp);
         replay("shard", shard);
+        replay("value", value);
         replay("write_log", write_log);
     }
 }

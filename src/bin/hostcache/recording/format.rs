@@ -6,11 +6,12 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::chunks::CHUNK_BYTES;
 use crate::stream::Stream;
 
 /// Its last byte is the version.
 pub const HEADER: &[u8; 6] = b"HCRUN\x02";
+
+const MAX_PIECE_BYTES: usize = 64 << 10;
 
 /// It stands where the number of a stream would.
 const END_MARK: u8 = 0;
@@ -51,7 +52,7 @@ impl Ending {
 
 pub fn encode_output(stream: Stream, bytes: &[u8]) -> Vec<u8> {
     let piece = |it: &[u8]| [&[stream as u8][..], &(it.len() as u32).to_le_bytes(), it].concat();
-    bytes.chunks(CHUNK_BYTES).map(piece).collect::<Vec<_>>().concat()
+    bytes.chunks(MAX_PIECE_BYTES).map(piece).collect::<Vec<_>>().concat()
 }
 
 pub enum Item<'a> {
@@ -67,7 +68,7 @@ pub struct Decoder<R> {
 impl<R: Read> Decoder<R> {
     pub fn new(mut source: R) -> io::Result<Self> {
         read_header(&mut source)?;
-        Ok(Self { source, piece: vec![0; CHUNK_BYTES] })
+        Ok(Self { source, piece: vec![0; MAX_PIECE_BYTES] })
     }
 
     pub fn next_item(&mut self) -> io::Result<Item<'_>> {
