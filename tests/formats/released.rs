@@ -13,7 +13,7 @@ use crate::contents::*;
 use crate::support::server::Server;
 use crate::support::{MemoryStore, Sandbox, files_below, seconds};
 
-const RELEASES: [&str; 2] = ["release-0.1", "release-0.2"];
+const RELEASES: [&str; 3] = ["release-0.1", "release-0.2", "release-0.3"];
 
 pub fn fixture(release: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(release)
@@ -124,6 +124,14 @@ pub fn check_server(server: &Server) {
     check_cache(&cache, &clock);
 }
 
+/// Since 0.3 a cache records its server's identity, and by default takes another for a failover.
+fn check_on_another_server(saved: &BTreeMap<String, String>) {
+    let (copy, clock) = (server_with(saved), clock());
+    let kept = builder(&clock).server(&copy.client()).on_failover(OnFailover::KeepValues);
+    check_cache(&kept.build().unwrap(), &clock);
+    check_store(&RespStore::new(&copy.client(), "pages").unwrap());
+}
+
 #[test]
 fn each_releases_directory_opens_whole() {
     for saved in RELEASES.into_iter().chain(["directory-2", "directory-3"]) {
@@ -134,8 +142,11 @@ fn each_releases_directory_opens_whole() {
 #[test]
 #[ignore = "needs a server"]
 fn each_releases_server_entries_open_whole() {
-    for release in RELEASES {
+    for release in &RELEASES[..2] {
         check_server(&server_with(&read_json(release, "server.json")));
+    }
+    for release in &RELEASES[2..] {
+        check_on_another_server(&read_json(release, "server.json"));
     }
 }
 
@@ -147,6 +158,8 @@ fn a_copy_of_a_directory_written_now_opens_whole() {
     write_store(&store);
     store.set("own file", &large().repeat(2), Expiry::never()).unwrap();
     check_directory(Path::new(&sandbox.root));
+    // Files that are open for writing are marked, and another boot would take that for a power cut.
+    drop((cache, store));
     if let Some(folder) = std::env::var_os("HOSTCACHE_NEW_FIXTURE") {
         copy_tree(Path::new(&sandbox.root), &Path::new(&folder).join("directory"));
     }
@@ -171,11 +184,7 @@ fn a_copy_of_server_entries_written_now_opens_whole() {
     // The write log holds no values, and a cache starts a new one.
     let is_kept = |key: &Vec<u8>| !String::from_utf8_lossy(key).contains(":hostcache:log:");
     let saved: BTreeMap<_, _> = keys.into_iter().map(bytes).filter(is_kept).map(entry).collect();
-    // The copy is on a server with another history, which a default cache takes for a failover.
-    let (copy, clock) = (server_with(&saved), clock());
-    let kept = builder(&clock).server(&copy.client()).on_failover(OnFailover::KeepValues);
-    check_cache(&kept.build().unwrap(), &clock);
-    check_store(&RespStore::new(&copy.client(), "pages").unwrap());
+    check_on_another_server(&saved);
     if let Some(folder) = std::env::var_os("HOSTCACHE_NEW_FIXTURE") {
         fs::create_dir_all(&folder).unwrap();
         fs::write(
