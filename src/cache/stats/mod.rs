@@ -79,6 +79,7 @@ macro_rules! events {
     };
 }
 
+// A new kind goes last, because programs can see their numbers.
 events! {
     /// A fresh value came from the store.
     L2Hit => l2_hits,
@@ -100,8 +101,6 @@ events! {
     StaleAnswer => stale_answers,
     /// A loaded value was not stored, because a write or another load came first.
     DiscardedLoad => discarded_loads,
-    /// A loaded value could not be stored, because it was too large, or its encoding or the store failed.
-    NotStored => not_stored,
     /// A key was set or updated.
     Set => sets,
     /// A key was removed.
@@ -132,6 +131,8 @@ events! {
     LockerError => locker_errors,
     /// The backplane failed, and no caller was told.
     BackplaneError => backplane_errors,
+    /// A loaded value could not be stored, because it was too large, or its encoding or the store failed.
+    NotStored => not_stored,
 }
 
 /// Why calls missed. The counts add up to [`Stats::misses`].
