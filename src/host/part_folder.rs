@@ -17,6 +17,9 @@ const MAX_ATTEMPTS: usize = 8;
 pub(crate) trait Contents: Sized {
     fn open(folder: Folder) -> Result<Self>;
 
+    /// Takes on the settings of the directory as a whole, each time that it has been opened.
+    fn adopt_settings(&self, _: &Directory) {}
+
     /// Whether the directory's path still leads to these files.
     fn is_current(&self) -> bool;
 }
@@ -110,7 +113,7 @@ fn open_contents<T: Contents>(directory: &Directory, area: Area, name: &str) -> 
         match directory.folder(area, name).map(Folder::for_long_use).and_then(T::open) {
             // A wipe that is still under way deletes folders as they are made.
             Err(error) if error.kind() == ErrorKind::Io && attempts < MAX_ATTEMPTS => attempts += 1,
-            opened => return opened.map(Arc::new),
+            opened => return opened.inspect(|it| it.adopt_settings(directory)).map(Arc::new),
         }
     }
 }

@@ -198,17 +198,19 @@ impl Admin {
         quota::set_limit(self.private_directory()?, limit)
     }
 
-    /// The value version of `key`, or else of some other entry. `None` if there is none to see.
-    pub fn some_value_version(&self, cache: &str, key: &str) -> Result<Option<u32>> {
-        if let Some(status) = self.status(cache, key)? {
-            return Ok(Some(status.value_version));
-        }
-        let mut version = None;
+    /// The highest value version of `key` and a sample of the other entries, if there are any.
+    pub fn value_version(&self, cache: &str, key: &str) -> Result<Option<u32>> {
+        const SAMPLE: usize = 32;
+        let mut versions = Vec::from_iter(self.status(cache, key)?.map(|it| it.value_version));
         validity::scan(&*self.0.store(cache)?, |_, record, validity, _| {
-            version = (validity == Validity::Valid).then_some(record.value_version);
-            Ok(version.map_or(ControlFlow::Continue(()), |_| ControlFlow::Break(())))
+            versions.extend((validity == Validity::Valid).then_some(record.value_version));
+            Ok(if versions.len() < SAMPLE {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            })
         })?;
-        Ok(version)
+        Ok(versions.into_iter().max())
     }
 
     /// As [`Inspector::entry`], with the entry's blob if it has one.

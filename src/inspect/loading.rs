@@ -1,6 +1,6 @@
 //! The steps of a load that only `hostcache run` takes.
 
-pub use crate::cache::engine::Blocking;
+pub use crate::cache::engine::load::Caller;
 use crate::{
     Blob, BlobCache, BlobCacheBuilder, BlobLookup, BlobWriter, Cache, CacheBuilder, LoadGuard,
     Lookup, Result,
@@ -17,14 +17,14 @@ pub fn disk_limit(cache: &BlobCache) -> u64 {
 }
 
 /// Takes a fresh value that is not usable for a miss, but leaves it for other callers. `None` if
-/// it may not block, and another caller is loading.
+/// the caller does not wait, and another is loading.
 pub fn begin_unless(
     cache: &Cache<Vec<u8>>,
     key: &str,
     is_usable: &dyn Fn(&Vec<u8>) -> bool,
-    blocking: Blocking,
+    caller: Caller,
 ) -> Result<Option<Lookup<Vec<u8>>>> {
-    cache.begin_load_unless(key, is_usable, blocking)
+    cache.begin_load_unless(key, is_usable, caller)
 }
 
 /// As [`begin_unless`].
@@ -32,9 +32,9 @@ pub fn begin_blob_unless(
     cache: &BlobCache,
     key: &str,
     is_usable: &dyn Fn(&Blob) -> bool,
-    blocking: Blocking,
+    caller: Caller,
 ) -> Result<Option<BlobLookup>> {
-    cache.begin_load_unless(key, is_usable, blocking)
+    cache.begin_load_unless(key, is_usable, caller)
 }
 
 /// Ends a load whose value cannot be stored, so that its waiters go on together.

@@ -56,7 +56,11 @@ pub(super) fn reclaim(
                 doomed == Doomed::Useless
             }
             Validity::Valid | Validity::FromTheFuture => doomed != Doomed::All,
-            Validity::Lapsed | Validity::Cleared | Validity::TagRemoved(_) => false,
+            Validity::Lapsed | Validity::Cleared => false,
+            Validity::TagRemoved(_) => {
+                store.note_invalidated(key);
+                false
+            }
         };
         if !is_kept {
             let size = key.len() + record.bytes().len();

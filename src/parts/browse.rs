@@ -35,6 +35,10 @@ pub(crate) trait Browse {
         MissReason::Unknown
     }
 
+    /// Remembers why `key` is about to lose its entry.
+    #[cfg(feature = "cli")]
+    fn note_invalidated(&self, _key: &str) {}
+
     /// Deletes each entry that is still the record which was seen, and says which were. Like an
     /// eviction, it tells no other process, and leaves loads alone.
     #[cfg(feature = "cli")]

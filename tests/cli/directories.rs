@@ -79,3 +79,38 @@ fn a_directorys_limit_holds_for_all_its_caches_together() {
     fill(&directory, "c", 80);
     assert!(held()[2] > 4_000_000);
 }
+
+#[test]
+fn a_directorys_limit_evicts_what_it_must_and_no_more() {
+    let sandbox = Sandbox::new();
+    let (directory, program) = (sandbox.directory(), Program::at(&["--dir", &sandbox.root]));
+    let caches = ["a", "b", "c", "d"].map(|name| fill(&directory, name, 0));
+    let store_in_each = || caches.iter().for_each(|it| it.set("key", "x".repeat(1 << 20)).unwrap());
+    let entries = || {
+        let stats = program.json(&["stats"]);
+        Vec::from_iter(stats.as_array().unwrap().iter().map(|it| it["entries"].as_u64().unwrap()))
+    };
+    store_in_each();
+    program.json(&["limit", "3.9MiB"]);
+    assert_eq!(entries().iter().sum::<u64>(), 3);
+
+    // Only the writer's own entry is spared, whatever its key.
+    program.json(&["limit", "1.5MiB"]);
+    store_in_each();
+    assert_eq!(entries(), [0, 0, 0, 1]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_directorys_limit_outlasts_a_dropped_cache_and_is_named_as_the_cause() {
+    let sandbox = Sandbox::new();
+    let (directory, program) = (sandbox.directory(), Program::at(&["--dir", &sandbox.root]));
+    let cache = Cache::builder("a").directory(&directory).capacity(1).build().unwrap();
+    program.json(&["limit", "1MiB"]);
+    program.json(&["drop", "a"]);
+    for key in (0..3).flat_map(|_| 0..60) {
+        cache.get_or_compute(&key.to_string(), || "x".repeat(50_000)).unwrap();
+    }
+    assert!(program.json(&["stats"])[0]["bytes"].as_u64() < Some(1 << 20));
+    assert!(program.text(&["stats"]).contains("a larger limit for the directory"));
+}

@@ -97,8 +97,8 @@ fn it_takes_a_byte_order_mark_and_warns_of_another_value_version() {
     cache.set("other", 1).unwrap();
     let warned = program.run(&["set", NAME, "key", "7"]);
     assert!(warned.code == 0 && warned.stderr.contains("--value-version 2"), "{warned:?}");
-    let run = program.run(&["set", NAME, "other", "\u{feff}8", "--value-version", "2"]);
-    assert_eq!((&*run.stderr, cache.get("other").unwrap()), ("", Some(8)));
+    let run = program.run(&["set", NAME, "key", "\u{feff}8", "--value-version", "2"]);
+    assert_eq!((&*run.stderr, cache.get("key").unwrap()), ("", Some(8)));
 }
 
 #[test]

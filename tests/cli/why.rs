@@ -98,4 +98,10 @@ fn a_missing_key_has_its_reason() {
         assert_eq!(program.json(&["why", NAME, reason])["reason"], reason);
     }
     assert!(program.text(&["why", NAME, "evicted"]).contains("was evicted to make room"));
+
+    program.json(&["set", NAME, r#""tagged""#, "1", "--tag", "red"]);
+    assert!(program.text(&["why", NAME, "tagged"]).contains(r#"type '"tagged"'"#));
+    cache.remove_by_tag("red").unwrap();
+    program.json(&["gc"]);
+    assert_eq!(program.json(&["why", NAME, r#""tagged""#])["reason"], "invalidated");
 }

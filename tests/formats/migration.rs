@@ -1,4 +1,4 @@
-//! The conversion of a store from formats 1 and 2, by the layouts in `docs/formats.md`.
+//! The conversion of a store from formats 1 and 2.
 
 use std::fs;
 

@@ -14,7 +14,7 @@ use crate::value::duration;
 
 #[derive(Args)]
 #[command(
-    next_help_heading = "Where (a directory, a server, or both, as the cache was built; by default, --user hostcache)"
+    next_help_heading = "Where (a directory, a server, or both, as the cache was built; most commands default to --user hostcache)"
 )]
 pub struct Location {
     /// The path given to Directory::open

@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::base::limits::check_key;
 use crate::base::process::lock;
 use crate::base::wait::Deadline;
-use crate::cache::engine::load::{Available, Purpose, Request, Start};
+use crate::cache::engine::load::{Available, Count, Purpose, Request, Start};
 use crate::cache::engine::workers::{Reservation, Workers};
 use crate::cache::engine::{Blocking, Value};
 use crate::cache::memory::in_flight::KeyWatch;
@@ -134,13 +134,16 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
             }
         };
         let (reservation, mut limit) = reservation;
-        request.count_misses();
         // It goes to the job, unless this caller takes it back first.
         let loader = Arc::new(Mutex::new(Some(loader)));
         let claim_loader = move || lock(&loader).take();
-        let result = match self.submit(reservation, Purpose::Answer, claim_loader.clone()) {
+        let job = (Purpose::Answer, request.share_count());
+        let result = match self.submit(reservation, job, claim_loader.clone()) {
             Ok(result) => result,
-            Err(error) => return Ok(self.fallback(key).ok_or(error)?),
+            Err(error) => {
+                request.count_misses();
+                return Ok(self.fallback(key).ok_or(error)?);
+            }
         };
         loop {
             match result.recv_timeout(limit.remaining()) {
@@ -222,7 +225,7 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         loader: impl FnOnce(&mut Entry<V>) -> Result<V, E> + Send + 'static,
     ) {
         if let Some(reservation) = self.reserve(key)
-            && self.submit(reservation, Purpose::Refresh, || Some(loader)).is_err()
+            && self.submit(reservation, (Purpose::Refresh, Count::Done), || Some(loader)).is_err()
         {
             self.engine.l1.postpone_refresh(key, REFRESH_RETRY);
         }
@@ -231,18 +234,18 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
     fn submit<E: Send + 'static, F: FnOnce(&mut Entry<V>) -> Result<V, E>>(
         &self,
         reservation: Reservation,
-        purpose: Purpose,
+        job: (Purpose, Count),
         claim_loader: impl FnOnce() -> Option<F> + Send + 'static,
     ) -> Result<mpsc::Receiver<Loaded<V, E>>> {
         let (cache, key, (sender, result)) =
             (self.clone(), reservation.key.clone(), mpsc::sync_channel(1));
-        let job = move |reservation| {
+        let run = move |reservation| {
             if let Some(loader) = claim_loader() {
                 // The caller may have stopped waiting.
-                sender.send(run_job(&cache, reservation, purpose, loader)).ok();
+                sender.send(run_job(&cache, reservation, job, loader)).ok();
             }
         };
-        let submitted = reservation.submit(Box::new(job));
+        let submitted = reservation.submit(Box::new(run));
         submitted.inspect_err(|error| {
             self.engine.observer().record(EventKind::BackgroundFull, Some(&key), Some(error))
         })?;
@@ -257,7 +260,7 @@ fn panicked() -> Error {
 fn run_job<V: Value, E>(
     cache: &Cache<V>,
     reservation: Reservation,
-    purpose: Purpose,
+    (purpose, count): (Purpose, Count),
     loader: impl FnOnce(&mut Entry<V>) -> Result<V, E>,
 ) -> Loaded<V, E> {
     let key = reservation.key.clone();
@@ -268,7 +271,7 @@ fn run_job<V: Value, E>(
             .unwrap_or_else(|_| Err(panicked().into()))
     };
     let keys = [&*key];
-    let request = Request::new(&cache.engine, &keys, &cache.options, purpose).resumed();
+    let request = Request::new(&cache.engine, &keys, &cache.options, purpose).counted_as(count);
     let start = match purpose {
         Purpose::Answer => request.start(),
         // The value is still fresh, so a refresh waits for nobody.

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::cache::Cache;
 use crate::base::limits::check_key;
-use crate::cache::engine::load::{Load, Purpose, Request, Start, only_answer};
-use crate::cache::engine::{Blocking, Value};
+use crate::cache::engine::Value;
+use crate::cache::engine::load::{Caller, Load, Purpose, Request, Start, only_answer};
 use crate::{Answer, Entry, Result};
 
 /// What [`Cache::begin_load`] found. It will never have more variants.
@@ -123,21 +123,21 @@ impl<V: Clone + Send + Sync + 'static> Cache<V> {
         if let Some(value) = self.hit(key) {
             return Ok(Some(Lookup::Hit(value)));
         }
-        self.begin_load_unless(key, &|_| true, Blocking::Never)
+        self.begin_load_unless(key, &|_| true, Caller::Polling)
     }
 
     /// Takes a fresh value that is not usable for a miss, but leaves it for other callers. `None` if
-    /// it may not block, and another caller is loading.
+    /// the caller does not wait, and another is loading.
     pub(crate) fn begin_load_unless(
         &self,
         key: &str,
         is_usable: &dyn Fn(&V) -> bool,
-        blocking: Blocking,
+        caller: Caller,
     ) -> Result<Option<Lookup<V>>> {
         check_key(key)?;
         let keys = [key];
         let request = Request::new(&self.engine, &keys, &self.options, Purpose::Answer);
-        let start = request.accepting(is_usable).start_as(blocking)?;
+        let start = request.accepting(is_usable).start_as(caller)?;
         start.map(lookup).transpose()
     }
 }

@@ -14,13 +14,14 @@
 
 use std::cell::LazyCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::claim::Claim;
 use super::commit::{Commit, Destination};
 use super::misses::Clue;
 use super::read::{Groundwork, InStore, ReadResult, ReadScope};
-use super::{Blocking, Engine, Value};
+use super::{Engine, Value};
 use crate::base::batch::Batch;
 use crate::base::clock::Timestamp;
 use crate::base::wait::Deadline;
@@ -52,8 +53,7 @@ pub(crate) struct Request<'a, V> {
     missing: Batch<usize>,
     /// For each of those, why it has none.
     clues: Batch<Clue>,
-    /// A call is counted once, as it ends or begins to load.
-    is_counted: bool,
+    count: Count,
     arrived: Instant,
     is_usable: &'a dyn Fn(&V) -> bool,
     has_advanced: Option<&'a dyn Fn() -> bool>,
@@ -64,6 +64,37 @@ pub(crate) enum Purpose {
     Answer,
     /// To replace a value that is still fresh.
     Refresh,
+}
+
+/// A call is counted once, as it ends or begins to load.
+pub(crate) enum Count {
+    Due,
+    Done,
+    /// With the request of a background job. The first to know the outcome sets it, and counts.
+    Shared(Arc<AtomicBool>),
+}
+
+impl Count {
+    /// Whether this request may count one of its keys.
+    fn is_ours(&self) -> bool {
+        match self {
+            Self::Due => true,
+            Self::Done => false,
+            Self::Shared(is_counted) => !is_counted.swap(true, Relaxed),
+        }
+    }
+}
+
+/// What a caller that finds another's load does, and how it is counted.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line has all kinds"))]
+pub enum Caller {
+    /// It waits.
+    Waiting,
+    /// It goes without.
+    Polling,
+    /// It goes without, and is neither a hit nor a miss, since it serves nobody.
+    Refreshing,
 }
 
 /// How steps 1 to 4 ended.
@@ -98,16 +129,22 @@ impl<'a, V: Value> Request<'a, V> {
             answers,
             missing,
             clues: Batch::new(),
-            is_counted: false,
+            count: Count::Due,
             arrived: Instant::now(),
             is_usable: &|_| true,
             has_advanced: None,
         }
     }
 
-    /// For a request whose caller has counted its miss already.
-    pub(crate) fn resumed(self) -> Self {
-        Self { is_counted: true, ..self }
+    pub(crate) fn counted_as(self, count: Count) -> Self {
+        Self { count, ..self }
+    }
+
+    /// For a request of one key that a background job will carry on. Gives the job's count.
+    pub(crate) fn share_count(&mut self) -> Count {
+        let is_counted = Arc::new(AtomicBool::new(!self.count.is_ours()));
+        self.count = Count::Shared(is_counted.clone());
+        Count::Shared(is_counted)
     }
 
     /// Takes a value that is not usable for an expired one. Other callers may still be given it.
@@ -162,11 +199,12 @@ impl<'a, V: Value> Request<'a, V> {
         }
     }
 
-    /// `None` only if it may not block, and another caller is loading.
-    pub(crate) fn start_as(self, blocking: Blocking) -> Result<Option<Start<V>>> {
-        match blocking {
-            Blocking::Allowed => self.start().map(Some),
-            Blocking::Never => self.try_start(),
+    /// `None` only if the caller does not wait, and another is loading.
+    pub(crate) fn start_as(self, caller: Caller) -> Result<Option<Start<V>>> {
+        match caller {
+            Caller::Waiting => self.start().map(Some),
+            Caller::Polling => self.try_start(),
+            Caller::Refreshing => self.counted_as(Count::Done).try_start(),
         }
     }
 
@@ -199,7 +237,7 @@ impl<'a, V: Value> Request<'a, V> {
             read.accept_load_since(self.arrived);
             let found = read.cached.as_ref().map(|cached| self.next_step(cached, *now));
             let step = found.unwrap_or(NextStep::Load);
-            if step != NextStep::Load && !self.is_counted {
+            if step != NextStep::Load && self.count.is_ours() {
                 engine.count_read(self.keys[place], &read, *now);
             }
             match step {
@@ -336,7 +374,7 @@ impl<'a, V: Value> Request<'a, V> {
 
     /// Counts the keys that had no answer at the last read, unless the call has been counted.
     pub(crate) fn count_misses(&mut self) {
-        if !std::mem::replace(&mut self.is_counted, true) {
+        if std::mem::replace(&mut self.count, Count::Done).is_ours() {
             let missing = self.missing.iter().zip(&self.clues);
             missing.for_each(|(place, clue)| self.engine.count_miss(self.keys[*place], *clue));
         }

@@ -33,7 +33,7 @@ use crate::cache::store::markers::Markers;
 /// Whether a call may wait, for memory to be brought up to date or for another's load.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "only the command line sees it")]
-pub enum Blocking {
+pub(crate) enum Blocking {
     Allowed,
     Never,
 }

@@ -1,6 +1,6 @@
 //! SHA-256 digests that do not depend on the order of a hash map's entries.
 //!
-//! A key's digest is a stored format, which docs/formats.md describes.
+//! A key's digest is a stored format.
 
 use std::fmt::{self, Debug, Write};
 use std::hash::Hasher;

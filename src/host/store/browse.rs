@@ -22,7 +22,7 @@ use {
     crate::parts::backend::Replaces,
     crate::parts::change_log::NameHash,
     crate::parts::claimant::RunningLoad,
-    crate::parts::recent_keys::{MissReason, RECENT_WORDS, RecentKeys},
+    crate::parts::recent_keys::{Fate, MissReason, RECENT_WORDS, RecentKeys},
 };
 
 pub(crate) fn browse(directory: &Directory, cache: &str) -> Result<Box<dyn Browse>> {
@@ -103,6 +103,13 @@ impl Browse for Shards {
         table.map_or(MissReason::Unknown, |it| {
             RecentKeys(it.get()).recall(NameHash::of(key), present)
         })
+    }
+
+    #[cfg(feature = "cli")]
+    fn note_invalidated(&self, key: &str) {
+        if let Some(recent) = self.recent_keys() {
+            recent.note(NameHash::of(key), Fate::Invalidated, Timestamp::ZERO);
+        }
     }
 
     #[cfg(feature = "cli")]

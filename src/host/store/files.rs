@@ -15,7 +15,7 @@ use crate::base::sys::shares;
 use crate::host::folder::Folder;
 use crate::host::part_folder::{Contents, PartFolder};
 use crate::parts::backend::{Found, Put};
-use crate::{Error, Result};
+use crate::{Directory, Error, Result};
 
 /// How often a store that is in use checks on its folder, where a call does not do so anyway.
 const UPKEEP_MILLIS: u64 = 250;
@@ -26,6 +26,10 @@ const HEAD_BYTES: usize = 64;
 impl Contents for Shards {
     fn open(folder: Folder) -> Result<Self> {
         migrate::open(folder)
+    }
+
+    fn adopt_settings(&self, directory: &Directory) {
+        quota::copy_limit(directory, self);
     }
 
     fn is_current(&self) -> bool {
@@ -129,7 +133,7 @@ impl Files {
         if let Some(limit) = shards.directory_limit() {
             let step = (limit / quota::CHECKS_PER_LIMIT).max(1);
             if written_before / step != shards.get(Shared::BytesWritten) / step {
-                quota::keep_to(limit, &self.folder.directory, Some(name), now);
+                quota::keep_to(limit, &self.folder.directory, Some((shards, name, now)));
             }
         }
         Ok(is_written)

@@ -127,7 +127,6 @@ impl FileStoreBuilder {
         let folder = PartFolder::open(&directory, area, &name)?;
         let files = Files { folder, max_bytes, fill_wait, clock, upkept_at: 0.into() };
         max_bytes.into_iter().for_each(|limit| files.folder.borrow().set_limit(Some(limit)));
-        files.folder.borrow().set_directory_limit(quota::limit_of(&directory).ok().flatten());
         Ok(FileStore(Namespace::new(Arc::new(files), String::new())))
     }
 }

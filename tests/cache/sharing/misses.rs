@@ -1,6 +1,6 @@
 //! Each call is one hit or one miss, and each miss has a reason.
 
-use hostcache::{Cache, MissReasons, Options, TestClock};
+use hostcache::{Cache, Lookup, MissReasons, Options, TestClock};
 
 use super::*;
 use crate::support::setups::{Kind, Setup, Stage, per_setup};
@@ -82,6 +82,21 @@ fn a_value_of_another_version_is_the_reason(setup: &Setup) {
     let newer = setup.builder::<String>().value_version(2).build().unwrap();
     set(&setup.open(), "key", "v1");
     assert_eq!(main_reason(&newer, || load(&newer, "key")), ("other_version", 1.0));
+}
+
+#[test]
+fn a_caller_with_a_time_out_is_a_hit_if_another_process_loads_for_it() {
+    let stage = Stage::new(Kind::Directory);
+    let waiter = stage.builder::<String>().hard_timeout(PATIENCE).wait(PATIENCE).build().unwrap();
+    let Ok(Lookup::Miss(guard)) = stage.open().begin_load("key") else { panic!("no miss") };
+    std::thread::scope(|threads| {
+        threads.spawn(|| waiter.fetch_detached("key", |_| ok("own")).unwrap());
+        eventually("it waits", || waiter.stats().waits == 1);
+        guard.commit("other's".into()).unwrap();
+    });
+    waiter.fetch_detached("another key", |_| ok("own")).unwrap();
+    let stats = waiter.stats();
+    assert_eq!((stats.l1_hits + stats.l2_hits, stats.misses, stats.loads), (1, 1, 1));
 }
 
 #[test]

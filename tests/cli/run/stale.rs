@@ -67,6 +67,9 @@ fn one_refresh_serves_all_and_nobody_waits_for_it(place: &str) {
     }
     scene.end_refresh(gate, &key);
     assert_eq!((scene.run("--stale 1m"), scene.shell.runs()), ("new".to_owned(), 1));
+    // A refresh is no call of its own. Only a directory has counts.
+    let stats = &scene.admin("stats commands")[0];
+    assert!(stats["misses"].is_null() || (stats["misses"] == 1 && stats["hits"] == 7), "{stats}");
 }
 
 fn an_invalidation_wins_over_a_refresh(place: &str) {

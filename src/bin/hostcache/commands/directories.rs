@@ -82,7 +82,10 @@ pub fn limit(admin: &Admin, new: Option<&Limit>, out: &mut Output) -> Done {
     let (limit, disk) = (admin.directory_limit()?, admin.disk_bytes()?);
     let shown = limit.map_or("no limit as a whole".into(), |it| format!("a limit of {}", size(it)));
     Ok(out.print(
-        format_args!("The directory takes {}, and has {shown}.", size(disk)),
+        format_args!(
+            "The directory takes {} with its bookkeeping. Its entries have {shown}.",
+            size(disk)
+        ),
         &json!({ "disk_bytes": disk, "disk_limit": limit }),
     )?)
 }

@@ -57,14 +57,8 @@ pub fn invalidate(
     // All are done before anything is printed, so that a closed pipe cannot cut the work short.
     action.apply_to_all(location, cache, names)?;
     for key in &missing {
-        let hint = other_spelling(&inspector, cache, key).map(|other| {
-            format!(
-                ", but there is one for {other}; in a shell, type '{}'",
-                other.replace('\'', r"'\''")
-            )
-        });
-        let hint = printable(&hint.unwrap_or_default());
-        tell(format_args!("there was no entry for {}{hint}", quoted(key)));
+        let hint = spelling_hint(&inspector, cache, key).map(|hint| format!(", but {hint}"));
+        tell(format_args!("there was no entry for {}{}", quoted(key), hint.unwrap_or_default()));
     }
     let listed: Vec<_> = found.iter().map(|name| quoted(name)).collect();
     let listed = if found.is_empty() { "nothing was found".to_owned() } else { listed.join(" ") };
@@ -75,8 +69,8 @@ pub fn invalidate(
     Ok(out.print(format_args!("{}: {listed}", action.name()), &json)?)
 }
 
-/// The key of an entry that differs from `key` only in its quotes, as typed keys can.
-fn other_spelling(inspector: &Inspector, cache: &str, key: &str) -> Option<String> {
+/// Names an entry whose key differs from `key` only in its quotes, as typed keys can.
+pub fn spelling_hint(inspector: &Inspector, cache: &str, key: &str) -> Option<String> {
     const MAX_PARTS: usize = 6;
     let bare = key.replace(['"', '\''], "");
     let parts: Vec<_> = bare.splitn(MAX_PARTS, ',').collect();
@@ -88,12 +82,17 @@ fn other_spelling(inspector: &Inspector, cache: &str, key: &str) -> Option<Strin
         parts.iter().enumerate().map(part).collect::<Vec<_>>().join(",")
     };
     let mut spellings = (0..1 << parts.len()).map(with_quotes).chain([format!("\"{bare}\"")]);
-    spellings.find(|other| matches!(inspector.entry(cache, other), Ok(Some(_))))
+    let other = spellings.find(|other| matches!(inspector.entry(cache, other), Ok(Some(_))))?;
+    let escaped = other.replace('\'', r"'\''");
+    Some(printable(&format!("there is one for {other}; in a shell, type '{escaped}'")).to_string())
 }
 
 pub fn clear(location: &Location, cache: Option<&str>, out: &mut Output) -> Done {
     let cache = cache.or(location.is_default.then_some(DEFAULT_CACHE));
-    let cache = cache.ok_or(Failure::Usage("name the cache to clear, or give --all"))?;
+    let cache = cache.ok_or(Failure::Usage(match location.client()? {
+        Some(_) => "name the cache to clear on the server; `--user hostcache clear commands` forgets what run has kept",
+        None => "name the cache to clear, or give --all",
+    }))?;
     // Before the first `run`, there is just nothing to clear.
     if location.is_default && cache == DEFAULT_CACHE {
         location.builder(cache)?.build()?;
@@ -114,8 +113,9 @@ pub fn clear_all(location: &Location, out: &mut Output) -> Done {
         }
     }
     let listed: Vec<_> = cleared.iter().map(|name| quoted(name)).collect();
+    let listed = if listed.is_empty() { "there is no cache".to_owned() } else { listed.join(" ") };
     Ok(out.print(
-        format_args!("clear: {}", listed.join(" ")),
+        format_args!("clear: {listed}"),
         &json!({ "action": "clear", "cache": null, "names": cleared }),
     )?)
 }

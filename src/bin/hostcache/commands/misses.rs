@@ -15,7 +15,7 @@ pub fn to_json(totals: &Totals) -> Value {
 }
 
 /// A line for each cache that has missed, and then a sentence on the main cause of all misses.
-pub fn summary(caches: &[(String, Usage)]) -> Vec<String> {
+pub fn summary(caches: &[(String, Usage)], directory_limit: Option<u64>) -> Vec<String> {
     let missed = || {
         let with_totals =
             caches.iter().filter_map(|(cache, usage)| Some((cache, usage, usage.totals?)));
@@ -35,31 +35,36 @@ pub fn summary(caches: &[(String, Usage)]) -> Vec<String> {
             Some(format!(
                 "{share:.0}% of the misses of {} {}.",
                 quoted(cache),
-                advice(reason, usage)
+                advice(reason, room(usage, directory_limit))
             ))
         });
     missed().map(line).chain(advice).collect()
 }
 
-fn advice(reason: MissReason, usage: &Usage) -> String {
-    let room = if usage.disk_limit.is_some() { "max_disk_bytes" } else { "capacity" };
+/// The setting that bounds the cache.
+fn room(usage: &Usage, directory_limit: Option<u64>) -> &'static str {
+    match (usage.disk_limit, directory_limit) {
+        (None, _) => "capacity",
+        (Some(_), None) => "max_disk_bytes",
+        (Some(own), Some(whole)) if own < whole => "max_disk_bytes, or limit for the directory,",
+        (Some(_), Some(_)) => "limit for the directory",
+    }
+}
+
+fn advice(reason: MissReason, room: &str) -> String {
     match reason {
-        MissReason::New => {
-            "were for new keys, so no setting would help, but leaving out of the key \
-                            whatever makes it unique would"
-                .into()
-        }
+        MissReason::New => "were for new keys, so no setting would help, but leaving out of the \
+                            key whatever makes it unique would"
+            .into(),
         MissReason::Expired => {
             "were for values that had expired, so a longer ttl would help".into()
         }
         MissReason::Evicted => {
             format!("were for values that had been evicted, so a larger {room} would help")
         }
-        MissReason::Invalidated => {
-            "were for values that had been invalidated, so it would help to \
-                                    remove single keys or tags, and to clear less often"
-                .into()
-        }
+        MissReason::Invalidated => "were for values that had been invalidated, so it would help \
+                                    to remove single keys or tags, and to clear less often"
+            .into(),
         MissReason::OtherVersion => "found a value of another version or build, so the same \
                                      value_version, or version in #[memoize], everywhere would help"
             .into(),

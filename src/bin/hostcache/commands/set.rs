@@ -45,7 +45,7 @@ pub fn store(location: &Location, request: &Request, out: &mut Output) -> Done {
     let value = encoded(request)?;
     let builder =
         if request.create { location.builder(cache)? } else { location.admin()?.builder(cache)? };
-    match location.admin()?.some_value_version(cache, key) {
+    match location.admin()?.value_version(cache, key) {
         Ok(Some(version)) if version != request.value_version => tell(format_args!(
             "the cache's entries have the value version {version}, so its processes will miss this \
              one unless you give --value-version {version}"

@@ -94,7 +94,7 @@ pub fn show(admin: &Admin, request: &Request, out: &mut Output) -> Done {
     if lacks_totals {
         tell(NO_TOTALS);
     }
-    let summary = misses::summary(&shown);
+    let summary = misses::summary(&shown, admin.directory_limit().ok().flatten());
     if out.format() == Format::Text && !summary.is_empty() {
         writeln!(out.raw(), "\n{}", summary.join("\n"))?;
     }

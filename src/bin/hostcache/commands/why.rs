@@ -6,6 +6,7 @@ use hostcache::__admin::{Admin, RecordStatus, RunningLoad, Validity};
 use hostcache::ErrorKind;
 use serde_json::{Value, json};
 
+use super::invalidate::spelling_hint;
 use crate::failure::Done;
 use crate::output::{Output, quoted, span, time};
 
@@ -31,10 +32,9 @@ pub fn explain(admin: &Admin, cache: &str, key: &str, out: &mut Output) -> Done 
                     moment(at)
                 )
             });
-            (
-                "missing",
-                [format!("{name} has no entry: {causes}.")].into_iter().chain(clear).collect(),
-            )
+            let hint = spelling_hint(&admin.0, cache, key).map(|hint| format!("But {hint}."));
+            let lines = [Some(format!("{name} has no entry: {causes}.")), hint, clear];
+            ("missing", lines.into_iter().flatten().collect())
         }
         Err(error) if error.kind() == ErrorKind::Damaged => (
             "damaged",

@@ -13,8 +13,7 @@ use crate::base::clock::Clock;
 use crate::base::limits::check_key;
 use crate::cache::api::cache::Cache;
 use crate::cache::api::guard::LoadGuard;
-use crate::cache::engine::Blocking;
-use crate::cache::engine::load::{Purpose, Request, Start, only_answer};
+use crate::cache::engine::load::{Caller, Purpose, Request, Start, only_answer};
 use crate::cache::engine::write::on_panic;
 use crate::cache::model::record::Record;
 use crate::host::store::blobs::BlobStore;
@@ -182,7 +181,7 @@ impl BlobCache {
     /// # Errors
     /// As for [`begin_load`](Self::begin_load).
     pub fn try_begin_load(&self, key: &str) -> Result<Option<BlobLookup>> {
-        self.begin_load_unless(key, &|_| true, Blocking::Never)
+        self.begin_load_unless(key, &|_| true, Caller::Polling)
     }
 
     /// As [`Cache::begin_load_unless`]. Here `wait` bounds the whole wait.
@@ -190,10 +189,10 @@ impl BlobCache {
         &self,
         key: &str,
         is_usable: &dyn Fn(&Blob) -> bool,
-        blocking: Blocking,
+        caller: Caller,
     ) -> Result<Option<BlobLookup>> {
         let keys = [key];
-        let start = self.request(&keys)?.accepting(is_usable).start_as(blocking)?;
+        let start = self.request(&keys)?.accepting(is_usable).start_as(caller)?;
         start.map(|start| self.lookup(start)).transpose()
     }
 

@@ -64,7 +64,8 @@ impl Draft {
         self.len += bytes.len() as u64;
         match &mut self.sink {
             Sink::Blob { disk_limit, .. } if self.len > *disk_limit => Err(format!(
-                "it is larger than the cache's {}, which --max-disk-bytes raises",
+                "it is larger than the cache's {}, which --max-disk-bytes raises unless it is the \
+                 limit of the whole directory",
                 BinaryBytes(*disk_limit)
             )),
             Sink::Blob { writer, .. } => writer.write_all(bytes).map_err(|it| it.to_string()),

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use std::time::Duration;
 
-use hostcache::__admin::loading::{self, Blocking};
+use hostcache::__admin::loading::{self, Caller};
 use hostcache::__admin::require_local;
 use hostcache::{Blob, BlobCache, BlobLookup, Cache, Lookup, Options};
 
@@ -67,7 +67,7 @@ impl Storage {
         let mut damaged = Vec::new();
         loop {
             let is_usable = |ending| accepts(ending) && !damaged.contains(&ending);
-            match self.begin(key, &is_usable, Blocking::Allowed)? {
+            match self.begin(key, &is_usable, Caller::Waiting)? {
                 Some(Found::Miss(draft)) => return Ok(Found::Miss(draft)),
                 Some(Found::Recording(mut stored)) => {
                     damaged.extend(Ending::peek(&mut stored));
@@ -82,7 +82,7 @@ impl Storage {
 
     /// `None` if there is a recording that it `accepts`, or another process is making one.
     pub fn try_claim(&self, key: &str, accepts: Accepts<'_>) -> hostcache::Result<Option<Draft>> {
-        Ok(match self.begin(key, accepts, Blocking::Never)? {
+        Ok(match self.begin(key, accepts, Caller::Refreshing)? {
             Some(Found::Miss(draft)) => Some(draft),
             _ => None,
         })
@@ -92,19 +92,19 @@ impl Storage {
         &self,
         key: &str,
         accepts: Accepts<'_>,
-        blocking: Blocking,
+        caller: Caller,
     ) -> hostcache::Result<Option<Found<Box<dyn Stored>>>> {
         Ok(match self {
             Self::Blobs { cache, disk_limit } => {
                 let is_usable = |blob: &Blob| Ending::peek(blob.clone()).is_ok_and(accepts);
-                loading::begin_blob_unless(cache, key, &is_usable, blocking)?.map(|it| match it {
+                loading::begin_blob_unless(cache, key, &is_usable, caller)?.map(|it| match it {
                     BlobLookup::Hit(blob) => Found::Recording(Box::new(blob) as _),
                     BlobLookup::Miss(writer) => Found::Miss(Draft::of_blob(writer, *disk_limit)),
                 })
             }
             Self::Values(cache) => {
                 let is_usable = |it: &Vec<u8>| Ending::peek(Cursor::new(it)).is_ok_and(accepts);
-                loading::begin_unless(cache, key, &is_usable, blocking)?.map(|it| match it {
+                loading::begin_unless(cache, key, &is_usable, caller)?.map(|it| match it {
                     Lookup::Hit(bytes) => Found::Recording(Box::new(Cursor::new(bytes)) as _),
                     Lookup::Miss(guard) => Found::Miss(Draft::of_value(guard)),
                 })
