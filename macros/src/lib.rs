@@ -123,6 +123,19 @@ use proc_macro::TokenStream;
 /// # TEMP.lock().unwrap().take();
 /// # Ok::<(), hostcache::Error>(())
 /// ```
+///
+/// # Coming from the `cached` crate
+///
+/// | With `#[cached]` | With `#[memoize]` |
+/// |---|---|
+/// | `time = 60`, `ttl_secs = 60` | Write `ttl = 60`. The default is 5 minutes, and `ttl = Duration::MAX` never expires. |
+/// | `result = true`, `sync_writes` | Leave them out, because both are always on. |
+/// | `option = true` | Write `cache_if = Option::is_some`. Without it, `None` is cached like any value. |
+/// | `in_impl = true` | Leave it out. A method has `self` in its key, unless you write `skip(self)`. |
+/// | `key`, `convert` | The arguments are the key, and references such as `&str` work. `skip(name)` leaves one out. |
+/// | `size = 100`, `max_size = 100` | Build a `Cache` with a `directory` and that `capacity`, and give it as `cache = NAME`. The capacity bounds only memory, and `max_disk_bytes` bounds the directory. |
+/// | `cache_hits()` | Give a `cache` in the same way, and add up the `l1_hits` and `l2_hits` of its `stats`. They count this process's hits in memory and in the store. |
+/// | `cache_remove`, `cache_clear` | Call `name::invalidate(..)` or `name::invalidate_all()`. |
 #[proc_macro_attribute]
 pub fn memoize(settings: TokenStream, item: TokenStream) -> TokenStream {
     let item = proc_macro2::TokenStream::from(item);
