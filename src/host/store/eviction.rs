@@ -75,10 +75,11 @@ impl Shard {
             let (ghost, records) = (Slot::load(word), self.words_in(Field::Records));
             !ghost.was_in_main_queue() && (self.age_of_ghost(ghost) as usize) < records
         };
-        // Many entries depend on each marker.
-        let standing = match name.kind != Kind::Entry || ghost.is_some_and(is_recent) {
-            true => Standing::Main { credit: 1 },
-            false => Standing::Probation,
+        let standing = match name.kind {
+            Kind::Entry if ghost.is_some_and(is_recent) => Standing::Main { credit: 1 },
+            Kind::Entry => Standing::Probation,
+            // A marker must outlast the entries before it, or making room for its own would evict it.
+            _ => Standing::Main { credit: CREDIT_PER_READ + 1 },
         };
         (ghost.or_else(|| self.free_slot(name)), standing)
     }
