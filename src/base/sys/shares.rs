@@ -14,6 +14,7 @@ pub(crate) fn mapped_bytes() -> u64 {
 }
 
 /// For open folders. With the idle holders of leases, they take as many as dirty flags do.
+#[cfg(unix)]
 pub(crate) fn folders() -> usize {
     dirty_flags() - idle_holders()
 }
