@@ -1,5 +1,9 @@
 //! The threads that run loads in the background.
 
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::sync::mpsc;
+
 use super::gate::gated;
 use super::*;
 
@@ -25,33 +29,41 @@ fn a_full_queue_refuses_loads_and_then_drains() {
     assert_eq!(told(patient.fetch_detached("key", gives("new"))), "new");
 }
 
+/// A value that lets a test act while the cache is reading it.
+#[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Watched(u8);
+
+thread_local! {
+    static ON_NEXT_CLONE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+}
+
+impl Clone for Watched {
+    fn clone(&self) -> Self {
+        ON_NEXT_CLONE.take().into_iter().for_each(|act| act());
+        Self(self.0)
+    }
+}
+
 #[test]
 fn a_caller_whose_fallback_is_removed_does_not_wait_for_a_busy_thread() {
     let clock = TestClock::new();
     let cache = Cache::builder("slow").clock(&clock).ttl(TTL).stale_if_error(STALE_WINDOW);
-    let cache = cache.background_threads(1).build().unwrap();
-    let (gate, loader) = gated();
-    let hurried = cache.with(Options::new().hard_timeout(Duration::ZERO));
-    assert_eq!(told(hurried.fetch_detached("first", loader)), "Timeout");
-    gate.await_loader();
-    let soft = cache.with(Options::new().soft_timeout(crate::support::millis(200)));
-    // Tries again unless the removal came while the call was waiting.
-    let mut keys = (0..).map(|key: u32| key.to_string());
-    crate::support::eventually("the caller loads for itself", || {
-        let key = keys.next().unwrap();
-        cache.set(&key, "old".into()).unwrap();
-        clock.advance(TTL);
-        let misses = cache.stats().misses;
-        std::thread::scope(|scope| {
-            let caller = scope.spawn(|| told(soft.fetch_detached(&key, gives("new"))));
-            crate::support::eventually("the caller has looked", || cache.stats().misses > misses);
-            cache.remove(&key).unwrap();
-            caller.join().unwrap() == "new"
-        })
-    });
-    gate.give("first");
-    settle(&cache);
-    assert_eq!(cache.get("first").unwrap().as_deref(), Some("first"));
+    let cache = cache.soft_timeout(Duration::ZERO).background_threads(1).build().unwrap();
+    cache.set_many([("first", Watched(0)), ("second", Watched(0))]).unwrap();
+    clock.advance(TTL);
+    let (give, given) = mpsc::channel();
+    let first = cache.fetch_detached("first", move |_| given.recv_timeout(PATIENCE));
+    assert_eq!(first.unwrap(), Answer::Stale(Watched(0)));
+
+    let writer = cache.clone();
+    let remove = move || writer.remove("second").unwrap();
+    ON_NEXT_CLONE.set(Some(Box::new(|| std::thread::spawn(remove).join().unwrap())));
+    let second = cache.fetch_detached("second", |_| Ok::<_, Infallible>(Watched(2)));
+    assert_eq!(second.unwrap(), Answer::Fresh(Watched(2)));
+
+    give.send(Watched(1)).expect("the first load is still running");
+    assert!(cache.wait_for_background(PATIENCE));
+    assert_eq!(cache.get("first").unwrap(), Some(Watched(1)));
 }
 
 #[test]
