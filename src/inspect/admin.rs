@@ -22,6 +22,7 @@ use crate::host::store::quota;
 use crate::parts::backend::Address;
 pub use crate::parts::claimant::{Claimant, RunningLoad};
 pub use crate::parts::recent_keys::MissReason;
+pub use crate::resp::info::Info;
 pub use crate::resp::write_log::roster::Member;
 use crate::{
     Access, Blob, BlobCache, CacheBuilder, Directory, EntryInfo, Error, RespStore, Result,

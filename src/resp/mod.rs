@@ -6,6 +6,7 @@ pub(crate) mod codec;
 mod command;
 pub(crate) mod envelope;
 mod fill;
+pub(crate) mod info;
 mod lease;
 mod listener;
 mod locker;

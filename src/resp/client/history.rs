@@ -14,6 +14,7 @@ use crate::Result;
 use crate::base::node::NodeId;
 use crate::base::process::{PerProcess, spawn};
 use crate::parts::history::{History, HistoryWatcher};
+use crate::resp::info::Info;
 use crate::resp::refusal::is_lasting_refusal;
 use crate::resp::{Command, Reply};
 
@@ -126,13 +127,11 @@ impl Histories {
         question: &Question,
         reply: &Reply,
     ) -> Option<Sighting> {
-        let info = match reply {
-            Reply::Error(text) if !is_lasting_refusal(text) => return None,
-            Reply::Bulk(info) => String::from_utf8_lossy(info),
-            _ => "".into(),
-        };
-        let field =
-            |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        if matches!(reply, Reply::Error(text) if !is_lasting_refusal(text)) {
+            return None;
+        }
+        let info = Info::new(reply);
+        let field = |name| info.field(name);
         self.is_cluster.fetch_or(field("cluster_enabled") == Some("1"), SeqCst);
         // A cluster's replica serves no keys.
         if self.is_cluster() && field("role") == Some("slave") {

@@ -6,6 +6,7 @@ use super::topology::{Finding, Layout, Topology};
 use super::url::Endpoint;
 use crate::base::log;
 use crate::base::wait::Deadline;
+use crate::resp::info::Info;
 use crate::resp::refusal::is_lasting_refusal;
 use crate::resp::slot::SLOTS;
 use crate::resp::{Command, Reply};
@@ -80,8 +81,7 @@ impl Shared {
             .unwrap_or_default();
         let greeting = replies.first().and_then(Reply::items).unwrap_or_default();
         let is_in_cluster = greeting.iter().any(|word| word.text() == Some("cluster"));
-        let info = replies.get(1).and_then(Reply::text).unwrap_or_default();
-        let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:")).map(str::to_owned);
+        let run_id = replies.get(1).and_then(|it| Some(Info::new(it).field("run_id")?.to_owned()));
         Primary { endpoint, run_id, is_in_cluster }
     }
 }

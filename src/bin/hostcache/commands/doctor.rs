@@ -1,6 +1,6 @@
 //! Reports what a directory and a server are, and what may go wrong with them.
 
-use hostcache::__admin::{Admin, Member};
+use hostcache::__admin::{Admin, Info, Member};
 use hostcache::{
     Access, Client, Command, Directory, ErrorKind, Executor, Filesystem, FillProtocol, Reply,
     RespStore,
@@ -143,13 +143,8 @@ impl Report {
         self.facts.push(("server", client.describe().into()));
         let replies = client
             .execute(&[Command::new("INFO"), Command::new("EVAL").arg("return 1").arg("0")])?;
-        let info = if let Reply::Bulk(info) = &replies[0] {
-            String::from_utf8_lossy(info)
-        } else {
-            "".into()
-        };
-        let field =
-            |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let info = Info::new(&replies[0]);
+        let field = |name: &str| info.field(name);
         let product = ["ruvio", "valkey", "redis"]
             .into_iter()
             .find_map(|name| Some((name, field(&format!("{name}_version"))?)));
