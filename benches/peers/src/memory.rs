@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use hostcache::{Cache, Expiry, FileStore, RawBytes, Store};
-use rand::RngExt;
+use rand::{RngExt, seq::SliceRandom};
 use redis::Commands;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -11,6 +11,13 @@ use crate::parts::connect;
 use crate::support::*;
 
 const ENTRIES: usize = 10_000;
+
+/// A fixed stride would favour a cache whose entries lie in the order of insertion.
+fn shuffled<T>(keys: impl Iterator<Item = T>) -> Vec<T> {
+    let mut keys = Vec::from_iter(keys);
+    keys.shuffle(&mut seeded(1));
+    keys
+}
 
 pub fn hits() {
     let (scratch, keys) = (Scratch::new(), keys(ENTRIES));
@@ -41,9 +48,7 @@ pub fn hits() {
         "quick_cache, no expiry",
     ];
     let compare = |(work, threads, distinct): (&str, usize, usize)| {
-        // In an order that is not the order of insertion.
-        let order: Vec<_> =
-            (0..16_384).map(|index| keys[index * 7919 % distinct].as_str()).collect();
+        let order = shuffled((0..16_384).map(|index| keys[index % distinct].as_str()));
         let key = |index: usize| order[index % 16_384];
         race(
             &format!("Hit: {work}"),
@@ -85,7 +90,7 @@ pub fn million() {
     keys.iter().for_each(|key| ours.set(key, 1).unwrap());
     keys.iter().for_each(|key| quick.insert(key.clone(), 1));
     // Copied, so that it is the caches and not the list of keys that miss the processor's cache.
-    let order: Vec<_> = (0..MANY).map(|index| keys[index * 7919 % MANY].clone()).collect();
+    let order: Vec<_> = shuffled(keys.iter()).into_iter().cloned().collect();
     race(
         "Hit: 1,000,000 keys, 1 thread",
         "ns",
