@@ -112,19 +112,31 @@ fn a_writer_holds_the_key_until_it_is_dropped_or_committed() {
 #[cfg(target_os = "linux")]
 fn a_large_blob_takes_little_memory() {
     use crate::support::{Child, scaled};
+    const PIECE: u64 = 16 << 20;
+    fn pieces() -> std::ops::Range<u64> {
+        0..scaled(80 << 20, 2 << 30) / PIECE
+    }
     let sandbox = Sandbox::new();
+    // It reports each piece, because the whole takes a debug build longer than the parent waits.
     let stream = |parent: &crate::support::Parent| {
-        let len = scaled(80 << 20, 2 << 30);
         let blobs = builder(parent.argument(0)).max_disk_bytes(3 << 30).build().unwrap();
-        let fill = |out: &mut BlobWriter| io::copy(&mut io::repeat(7).take(len), out).map(drop);
+        let copy_piece = |from: &mut dyn Read, to: &mut dyn Write| {
+            io::copy(&mut from.take(PIECE), to).map(|copied| parent.say(copied))
+        };
+        let fill =
+            |out: &mut BlobWriter| pieces().try_for_each(|_| copy_piece(&mut io::repeat(7), out));
         let mut blob = blobs.get_or_load("key", fill).unwrap();
-        assert_eq!(io::copy(&mut blob, &mut io::sink()).unwrap(), len);
+        pieces().for_each(|_| copy_piece(&mut blob, &mut io::sink()).unwrap());
+        assert_eq!(blob.read(&mut [0]).unwrap(), 0);
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
         let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
         assert!(peak.parse::<u64>().unwrap() < 32 << 10, "{peak} KiB");
         parent.say(blobs.stats().loads);
     };
-    for loads in ["1", "0"] {
-        Child::spawn(&[&sandbox.root], stream).expect(loads);
+    for loads in [1, 0] {
+        let child = Child::spawn(&[&sandbox.root], stream);
+        let written_and_read = (0..loads + 1).flat_map(|_| pieces());
+        written_and_read.for_each(|_| child.expect(&PIECE.to_string()));
+        child.expect(&loads.to_string());
     }
 }
